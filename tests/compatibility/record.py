@@ -1,6 +1,7 @@
-"""Write the format 1 fixtures. Run it with release 0.1.0 (commit 78d3da3) installed.
+"""Write the fixtures of a stored format. Run it with the release that wrote that format installed.
 
-    python tests/compatibility/record.py
+    python tests/compatibility/record.py 1    # commit 78d3da3
+    python tests/compatibility/record.py 2    # commit abb218f
 
 For each case it stores `<case>.h5`, the command's results.h5, and in `outputs.npz` the stored
 model's inputs, encodings and predictions. `model.h5` is a file of `Fit.save`.
@@ -14,10 +15,11 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import torch
 
 import nisrun
 
-FIXTURE_DIRECTORY = Path(__file__).parent / "format1"
+DIRECTORIES = {version: Path(__file__).parent / f"format{version}" for version in (1, 2)}
 COMMON_OVERRIDES = "train.hidden=8 measures.example_steps=3 report=false device=cpu"
 SHORT_TRAINING = "train.steps=60 train.first_stage=40 train.refresh=20"
 SIR = f"sim.trajectories=200 sim.test_trajectories=30 {SHORT_TRAINING}"
@@ -32,7 +34,14 @@ CASES = {
     f"sim.test_steps=10 {SHORT_TRAINING}",
     "scan": "sim=file sim.path=first.npy train.steps=0",
     "contrast": "sim=file sim.path=first.npy contrast=second.npy q=1 train.steps=0",
+    "encoder": f"sim=file sim.path=henon.npy q=2 +model.encoder=torch.nn.Linear {SHORT_TRAINING}",
 }
+CASES_BY_VERSION = {1: [case for case in CASES if case != "encoder"], 2: list(CASES)}
+
+
+def load_fit(path):
+    has_encoder = path.stem == "encoder"
+    return nisrun.load(path, **{"model": torch.nn.Linear(4, 2)} if has_encoder else {})
 
 
 def write_recordings(directory):
@@ -56,24 +65,25 @@ def get_arguments(case):
 
 
 def main():
-    FIXTURE_DIRECTORY.mkdir(exist_ok=True)
+    fixtures = DIRECTORIES[version := int(sys.argv[1])]
+    fixtures.mkdir(exist_ok=True)
     outputs = {}
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         write_recordings(directory)
-        for case in CASES:
+        for case in CASES_BY_VERSION[version]:
             command = [sys.executable, "-m", "nisrun", *get_arguments(case)]
             subprocess.run(command, cwd=directory, check=True)
-            path = shutil.copy(directory / case / "results.h5", FIXTURE_DIRECTORY / f"{case}.h5")
+            path = shutil.copy(directory / case / "results.h5", fixtures / f"{case}.h5")
             with h5py.File(path) as file:
                 (run,) = file["runs"].values()
                 x = run["examples/observed"][0, :2]
-            fit = nisrun.load(path)
+            fit = load_fit(Path(path))
             outputs[f"{case}/x"], outputs[f"{case}/encoded"] = x, fit.encode(x)
             outputs[f"{case}/decoded"] = fit.decode(fit.encode(x))
             outputs[f"{case}/predicted"] = fit.predict(x, steps=3)
-    nisrun.load(FIXTURE_DIRECTORY / "continuous.h5").save(FIXTURE_DIRECTORY / "model.h5")
-    np.savez_compressed(FIXTURE_DIRECTORY / "outputs.npz", **outputs)
+    nisrun.load(fixtures / "continuous.h5").save(fixtures / "model.h5")
+    np.savez_compressed(fixtures / "outputs.npz", **outputs)
 
 
 if __name__ == "__main__":

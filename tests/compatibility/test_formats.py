@@ -1,10 +1,16 @@
-"""Files of release 0.1.0 open whole, and its closed-form fits and first stages are reproduced."""
+"""Files of each release open whole, and the closed-form fits of 0.1.0 are reproduced."""
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from compatibility.record import CASES, FIXTURE_DIRECTORY, get_arguments, write_recordings
+from compatibility.record import (
+    CASES_BY_VERSION,
+    DIRECTORIES,
+    get_arguments,
+    load_fit,
+    write_recordings,
+)
 
 import nisrun
 from nisrun.storage.records import read_record
@@ -21,6 +27,7 @@ RELEASED_DEFAULTS = (
     "+constants.max_readable_scale=0",
 )
 TOLERANCE = 1e-3  # another processor rounds differently, and training amplifies that
+STORED = [(version, case) for version, cases in CASES_BY_VERSION.items() for case in cases]
 
 
 def read_only_record(path):
@@ -29,16 +36,16 @@ def read_only_record(path):
         return read_record(run)
 
 
-@pytest.mark.parametrize("case", [*CASES, "model"])
-def test_stored_model_encodes_and_predicts_as_released(case, tmp_path):
-    outputs = np.load(FIXTURE_DIRECTORY / "outputs.npz")
+@pytest.mark.parametrize(("version", "case"), [*STORED, (1, "model"), (2, "model")])
+def test_stored_model_encodes_and_predicts_as_released(version, case, tmp_path):
+    outputs = np.load(DIRECTORIES[version] / "outputs.npz")
     expected = {
         key: outputs[f"{'continuous' if case == 'model' else case}/{key}"]
         for key in ("x", "encoded", "decoded", "predicted")
     }
-    stored = nisrun.load(FIXTURE_DIRECTORY / f"{case}.h5")
-    stored.save(tmp_path / "copy.h5")
-    for fit in (stored, nisrun.load(tmp_path / "copy.h5")):
+    stored = load_fit(DIRECTORIES[version] / f"{case}.h5")
+    stored.save(tmp_path / f"{case}.h5")
+    for fit in (stored, load_fit(tmp_path / f"{case}.h5")):
         y = fit.encode(expected["x"])
         actual = {
             "encoded": y,
@@ -48,38 +55,39 @@ def test_stored_model_encodes_and_predicts_as_released(case, tmp_path):
         for name, values in actual.items():
             np.testing.assert_allclose(values, expected[name], rtol=1e-4, atol=1e-4, err_msg=name)
         np.testing.assert_equal(fit.summary, stored.summary)
-        if case == "model":
+        if (version, case) == (1, "model"):
             with pytest.raises(nisrun.NisrunError, match="format_version 1 holds only the model"):
                 fit.write_report(tmp_path / "report.html")
         elif case in ("discrete", "scan", "contrast"):
             fit.write_report(tmp_path / "report.html")
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_stored_results_open_whole(case):
-    path = FIXTURE_DIRECTORY / f"{case}.h5"
+@pytest.mark.parametrize(("version", "case"), STORED)
+def test_stored_results_open_whole(version, case):
+    path = DIRECTORIES[version] / f"{case}.h5"
     with h5py.File(path) as file:
         for name in {"summary", "verdict", "contrast", "contrast_subjects"} & set(file):
             table = nisrun.read_results(path, name)
             assert (len(table), tuple(table)) == (len(file[name]), file[name].dtype.names)
-    fit, record = nisrun.load(path), read_only_record(path)
+    fit, record = load_fit(path), read_only_record(path)
     np.testing.assert_array_equal(fit.attributions, record.arrays["attributions"])
     assert fit.notes == record.texts["notes"]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES_BY_VERSION[1])
 def test_seeded_outputs_are_reproduced(case, cli, tmp_path):
     write_recordings(tmp_path)
     assert cli(*get_arguments(case), *RELEASED_DEFAULTS)[0] == 0
-    expected = read_only_record(FIXTURE_DIRECTORY / f"{case}.h5")
+    expected = read_only_record(DIRECTORIES[1] / f"{case}.h5")
     actual = read_only_record(tmp_path / case / "results.h5")
-    if "curves" in expected.tables:  # format 1 had another backward step and second stage
-        last_stage = 0 if case in ("paper", "vae") else 1
-        errors = (
-            [r["error"] for r in each.tables["curves"] if not r["step"] or r["stage"] <= last_stage]
-            for each in (actual, expected)
+    if "curves" in expected.tables:  # the starts are the same, and training has other stages
+        old, new = (
+            pd.DataFrame(each.tables["curves"]).groupby("scale") for each in (expected, actual)
         )
-        np.testing.assert_allclose(*errors, rtol=TOLERANCE, atol=TOLERANCE)
+        if case in ("paper", "vae"):
+            np.testing.assert_allclose(new.error.first(), old.error.first(), rtol=TOLERANCE)
+        else:
+            assert (new.error.min() <= 1.05 * old.error.min()).all()
         return
     if case == "contrast":  # format 1 cut the longer condition, and fitted a model to each
         (old,), (new,) = expected.tables["contrast"], actual.tables["contrast"]
