@@ -12,7 +12,7 @@ from pathlib import Path
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from nisrun.core.errors import NisrunError, SettingError
+from nisrun.core.errors import NisrunError, SettingError, format_traceback
 from nisrun.runner import hydra_adapter
 from nisrun.runner.arguments import quote_overrides
 
@@ -88,7 +88,8 @@ def _print_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
-def main(dispatch: Callable[[list[str]], int] = _dispatch_command) -> None:
+def run_command(dispatch: Callable[[list[str]], int] = _dispatch_command) -> int:
+    """Run the command in `sys.argv`, print any error, and return the exit status."""
     # Idle BLAS threads spin, and every reduction runs in one thread anyway.
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(name, "1")
@@ -101,12 +102,18 @@ def main(dispatch: Callable[[list[str]], int] = _dispatch_command) -> None:
             warnings.showwarning = _print_warning
             exit_status = dispatch(sys.argv[1:])
     except user_errors as error:
-        print(f"Error: {_format_error(error)}", file=sys.stderr)
+        trace = format_traceback(error) if isinstance(error, NisrunError) else ""
+        print(f"{trace}Error: {_format_error(error)}", file=sys.stderr)
         exit_status = 1
     except MemoryError as error:
         print(f"Error: Out of memory. {error}", file=sys.stderr)
         exit_status = 1
     except KeyboardInterrupt:
         exit_status = 130
+    return exit_status
+
+
+def main(dispatch: Callable[[list[str]], int] = _dispatch_command) -> None:
+    exit_status = run_command(dispatch)
     gc.unfreeze()  # extension modules report frozen objects as leaks at exit
     sys.exit(exit_status)
