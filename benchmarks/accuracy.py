@@ -45,6 +45,7 @@ def run_sweep(output_directory: Path, seed_count: int, *overrides: str) -> pd.Da
 def check_sir(directory: Path) -> None:
     rows = run_sweep(directory / "low", 3, "noise.sigma=1e-4,3e-4,1e-3,3e-3,1e-2,2e-2")
     exact = rows.sigma.map(compute_sir_j)
+    print_range("SIR: fitted_model is nisplus", rows.fitted_model == "nisplus", "all")
     print_range("SIR, σ 1e-4 to 0.02: j − exact", rows.j - exact, "within 0.05")
     print_range("  micro j − exact", rows.j_micro - exact / 2, "within 0.05")
     print_range("  MAE / floor", rows.mae / (rows.sigma * np.sqrt(2.5 / np.pi)), "≤ 1.03")
@@ -52,8 +53,9 @@ def check_sir(directory: Path) -> None:
         "SIR, σ = 1: ΔJ", run_sweep(directory / "high", 3, "noise.sigma=1").delta_j, "within 0.03"
     )
     regions = "sim.train_region=partial", "sim.test_region=outside"
-    rows = run_sweep(directory / "outside", 5, "noise.sigma=0.03", *regions)
-    print_range("SIR outside its training region: rollout MAE", rows.mae_rollout, "mean ≤ 0.029")
+    for model in ("nisplus", "auto"):
+        rows = run_sweep(directory / model, 5, f"model={model}", "noise.sigma=0.03", *regions)
+        print_range(f"SIR outside, {model}: rollout MAE", rows.mae_rollout, "mean ≤ 0.029")
 
 
 def check_linear(directory: Path) -> None:

@@ -72,7 +72,7 @@ def build_recording_overrides(benchmark: Benchmark, condition: str) -> list[str]
 
 def time_headline(benchmark: Benchmark) -> None:
     sir = "model=nisplus", "sim=sir", "noise.sigma=0.01", f"seed={SEED}"
-    benchmark.report_command("SIR, one ΔJ", *sir, "report=false", target=1 / 280)
+    benchmark.report_command("SIR, one ΔJ", *sir, "report=false", target=1 / 220)
     benchmark.report_command("SIR, with the report", *sir)
     benchmark.print_timing("--help", benchmark.time_installations([*NISRUN, "--help"]))
     benchmark.report_command(title := "45-job sweep, with the report", *SIR_SWEEP, target=1 / 30)

@@ -1,6 +1,6 @@
 defaults:
+  - model: nisplus  # before sim, so that sim=file can change this default
   - sim: sir
-  - model: nisplus
   - train: default
   - _self_
   - experiment: null

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
 from nisrun.analysis.inputs import AnalysisData
+from nisrun.analysis.model_selection import fit_models
 from nisrun.analysis.tasks import create_task
 from nisrun.api.request import Model, Overrides, Request
 from nisrun.core.errors import DataError, DataWarning, NisrunError, SettingError
@@ -22,6 +23,8 @@ from nisrun.measures.evaluation import Evaluation
 from nisrun.preprocessing.outliers import check_outliers
 from nisrun.results.fit import Fit
 
+type RandomState = int | np.random.RandomState | np.random.Generator | None
+
 
 @contextmanager
 def _translate_errors() -> Iterator[None]:
@@ -32,6 +35,15 @@ def _translate_errors() -> Iterator[None]:
         raise
     except ValueError as error:
         raise DataError(str(error)) from None
+
+
+def _draw_seed(random_state: RandomState) -> object:
+    """A draw from a generator; any other value is left for the config to validate."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31))
+    return random_state
 
 
 def _create_all_pairs(data: Trajectories, lag: int) -> LaggedPairs:
@@ -54,7 +66,8 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         model: As for `nisrun.fit`.
         train: The name of a training preset.
         lag: The rows between a state and its effect.
-        random_state: The seed, a whole number.
+        random_state: The seed as a whole number; or a NumPy `RandomState` or `Generator`, or None
+            for NumPy's global one, from which each fit draws its seed.
         device: `auto`, `cpu` or `cuda`.
         overrides: Other config keys, such as {"train.steps": 500}.
 
@@ -71,10 +84,10 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self,
         q: int | str = 2,
         *,
-        model: Model = "nisplus",
+        model: Model = "auto",
         train: str = "default",
         lag: int = 1,
-        random_state: int = 0,
+        random_state: RandomState = 0,
         device: str = "auto",
         overrides: Overrides = None,
     ) -> None:
@@ -120,7 +133,8 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             groups: The subject of each row, or of each trajectory. No pair of frames spans two
                 subjects, and whole subjects are held out.
         """
-        keys = {"seed": self.random_state, "lag": self.lag, "history": 1, "device": self.device}
+        seed = _draw_seed(self.random_state)
+        keys = {"seed": seed, "lag": self.lag, "history": 1, "device": self.device}
         request = Request.from_arguments(self.q, self.model, self.train, self.overrides, keys)
         if request.config.lag == "auto":
             raise SettingError("NIS needs a whole number for lag; nisrun.scan chooses one.")
@@ -138,8 +152,8 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             warnings.warn(f"{error} The model is linear, and has no measures.", DataWarning, 2)
             pairs = _create_all_pairs(data, self.lag)
             fold = Fold(pairs, pairs, pairs, detect_state_kind(data))
-            task = create_task(request.config.q, fold, request.config).skip_training()
-            self.model_ = request.create_trainer().train([task])[task].get_models()[-1]
+            task = create_task(request.config.q, fold, request.config).replace_with_linear_model()
+            self.model_ = fit_models([task], request.create_trainer())[task].get_models()[-1]
         else:
             self.result_ = Fit.from_result(result, {}, request.defer_record(result))
             assert result.evaluation

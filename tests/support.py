@@ -5,11 +5,13 @@ import sys
 import numpy as np
 
 from nisrun.analysis.dispatch import list_known_tasks, run_analysis
+from nisrun.analysis.model_selection import fit_models
 from nisrun.data.trajectories import Trajectories
 from nisrun.runner.grid import Grid
 from nisrun.runner.sources import load_source
 from nisrun.training.initialization import initialize_networks
 from nisrun.training.replica import Replica
+from nisrun.training.stages import Stage
 from nisrun.training.trainer import Trainer
 
 COMMAND = [sys.executable, "-m", "nisrun"]
@@ -28,10 +30,17 @@ def create_tasks(*overrides):
 
 
 def create_replica(task, stage=1):
-    """The task's first start, in `stage`, with its codec unfrozen."""
-    replica = Replica(task, 0, initialize_networks(task)[0])
-    replica.state.stage, replica.state.is_codec_frozen = stage, False
-    return replica
+    """The task's first start, at the beginning of `stage`, with its codec unfrozen."""
+    network = initialize_networks(task)[0]
+    replica = Replica(task, 0, network, Stage(1, task.train.steps, is_final=True))
+    if stage == 1:
+        return replica
+    return Replica(task, 0, network, Stage(2, task.train.steps, is_final=True), replica)
+
+
+def fit_task(task):
+    """The model of the task's last level."""
+    return fit_models([task], Trainer())[task].get_models()[-1]
 
 
 def run_job(*overrides):

@@ -19,6 +19,7 @@ from nisrun.runner.grid import Grid
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES.remove(ROOT / "docs/tutorial-networks.md")  # test_network_parts.py runs it with training
 EXAMPLE = re.compile(
     r"^```(?:python|yaml)\n(?P<block>.*?)^```"
     r"|^    (?:\.venv/bin/)?(?P<command>(?:nisrun|make|python -m) [^\n]*)",

@@ -92,3 +92,19 @@ def test_short_input_warns_and_has_no_measures(study):
 def test_invalid_argument_raises_nisrun_error(study, parameters, groups, message):
     with pytest.raises(nisrun.NisrunError, match=message):
         nisrun.NIS(**parameters).fit(study[0], groups=groups)
+
+
+def test_random_state_takes_the_forms_of_scikit_learn():
+    x = np.random.default_rng(0).standard_normal((300, 3))
+
+    def get_seed(random_state):
+        estimator = nisrun.NIS(1, model="linear", random_state=random_state)
+        return estimator.fit(x).result_.config["seed"]
+
+    assert get_seed(np.int64(7)) == 7
+    assert get_seed(np.random.RandomState(1)) == get_seed(np.random.RandomState(1))
+    generator = np.random.default_rng(1)
+    assert get_seed(generator) != get_seed(generator)
+    assert get_seed(None) != get_seed(None)
+    with pytest.raises(nisrun.NisrunError, match="seed"):
+        get_seed("seven")

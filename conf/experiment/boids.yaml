@@ -17,8 +17,6 @@ q: ${sim.paper.case.q}
 noise:
   alpha: ${sim.paper.case.alpha}
   delta_max: ${sim.paper.case.delta_max}
-train:
-  fallback: false
 measures:
   curves: ${sim.paper.case.curves}
 

@@ -10,7 +10,6 @@ sim:
 q: 1
 train:
   stacked: true
-  fallback: false
 
 hydra:
   mode: MULTIRUN

@@ -5,9 +5,6 @@ defaults:
   - override /sim: life
   - override /train: brief
 
-train:
-  fallback: false
-
 hydra:
   mode: MULTIRUN
   sweeper:

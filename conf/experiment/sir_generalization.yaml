@@ -11,7 +11,6 @@ sim:
 noise:
   sigma: 0.03
 train:
-  fallback: false
   micro: linear  # the figure has no ΔJ
 
 hydra:

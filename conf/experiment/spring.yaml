@@ -6,8 +6,6 @@ defaults:
 
 sim:
   test_trajectories: 500
-train:
-  fallback: false
 measures:
   field: true
   example_steps: 400

@@ -1,4 +1,7 @@
 # Your own recordings; see docs/recordings.md. Columns without names are numbered from 1.
+defaults:
+  - override /model@_global_.model: auto
+
 path: null  # a file, directory or glob, or a list of them
 variable: null  # the array to read from MAT, NPZ, HDF5, NWB or NetCDF, or the sheet; a list is joined as columns
 axes: null  # such as [channel,time]; null is [time,channel] or [trajectory,time,channel]

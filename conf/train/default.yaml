@@ -7,7 +7,7 @@ couplings: 3  # layers in each flow
 squash: false  # tanh on the predicted macro state (needs warm=false)
 batch: 256  # pairs in a step; a warm start takes fewer on a lattice, or above 256 channels
 steps: 6000  # the most steps; 0 gives the linear model
-first_stage: 5000  # the most steps of a "plus" model's prediction-only stage
+first_stage: 5000  # the most steps of a "plus" model's prediction-only stage; 5/6 of steps if it leaves none
 refresh: 50  # steps between validations and density refreshes
 patience: 3  # a stage ends when this many validations gain under 1%; it grows as training goes on
 lr: 1.0e-2  # AdamW's largest learning rate
@@ -23,6 +23,6 @@ input_scale: 1.0  # factor on the networks' inputs (needs warm=false)
 decoded_backward: false  # take the backward loss on decoded states (needs warm=false)
 time_slices: 1  # above 1: a flow within each slice of a state, then one across (needs warm=false)
 wide_decoder: true  # on a lattice, a warm flow decodes a block from 3 × 3 macro states
-fallback: true  # false: keep the last stage's network, even if an earlier model is as good
+fallback: null  # true: keep a closed-form model unless the network beats it; null: only for model=auto
 micro: separate  # the baseline at a fixed q: separate, linear, or level (of the stack, if stacked)
 restarts: 4  # starts for discrete states; the best on validation data is kept

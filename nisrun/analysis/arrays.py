@@ -22,7 +22,7 @@ MAX_SIMULATED_FRAMES = 2200  # macro states stored of a simulation, which can be
 def compute_attributions(model: MacroModel, fold: Fold) -> Array:
     """[variable, channel]: mean |integrated gradient| on held-out states, from the training mean.
 
-    Only the first 64 macro variables are attributed.
+    Only the first 64 macro variables are attributed, and none of an encoder without gradients.
     """
     variable_count = min(model.q, MAX_ATTRIBUTED_VARIABLES)
     node_count = 1 if model.is_encoder_linear else QUADRATURE_NODES
@@ -34,7 +34,7 @@ def compute_attributions(model: MacroModel, fold: Fold) -> Array:
         fold.normalization.mean,
         node_count,
     )
-    return np.abs(gradients).mean(0)
+    return np.abs(gradients).mean(0)[: variable_count * gradients.any()]
 
 
 def select_example_rows(fold: Fold, max_steps: int) -> Indices:

@@ -1,6 +1,6 @@
 """Measures taken on held-out data while a model trains."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,30 +12,38 @@ from nisrun.measures.paper_information import compute_paper_j
 from nisrun.models.base import MacroModel
 from nisrun.models.network_model import NetworkModel
 from nisrun.stats.mutual_information import estimate_knn_entropy, estimate_ksg_information
+from nisrun.training.task import Task
 
-CURVE_PAIRS = 4000
 KSG_PAIRS = 1000
 JACOBIAN_POINTS = 100
 
 
 @dataclass(frozen=True)
 class MetricCallback:
-    """The flags are `measures.curves`, `measures.information` and `measures.rollouts`."""
+    """J on the validation pairs, by the estimator of the reported J, and the optional measures.
 
-    curves: bool
-    information: bool
-    paper: PaperConvention
+    The flags are `measures.curves`, `measures.information` and `measures.rollouts`.
+    """
+
+    curves: bool = False
+    information: bool = False
     rollouts: bool = False
+    paper: PaperConvention = field(default_factory=PaperConvention)
 
-    def __call__(self, model: MacroModel, fold: Fold) -> Row:
-        metrics = {}
+    @property
+    def reads_test_pairs(self) -> bool:
+        return self.rollouts
+
+    @property
+    def has_optional_measures(self) -> bool:
+        return self.curves or self.information or self.rollouts
+
+    def __call__(self, model: MacroModel, task: Task) -> Row:
+        fold, evaluation = task.fold, Evaluation(model, task.fold, task.validation_pairs)
+        metrics = {"j": evaluation.j}
         if self.curves:
-            evaluation = Evaluation(model, fold, fold.validation.subsample(CURVE_PAIRS))
-            metrics = {
-                "j": evaluation.information.j,
-                "j_paper": compute_paper_j(evaluation, self.paper),
-                "mae": evaluation.prediction.mae,
-            }
+            metrics["j_paper"] = compute_paper_j(evaluation, self.paper)
+            metrics["mae"] = evaluation.prediction.mae
         if self.rollouts:
             metrics["mae_rollout"] = compute_rollout_error(model, fold)
         return metrics | (estimate_theorem_terms(model, fold) if self.information else {})

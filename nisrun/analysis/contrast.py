@@ -9,10 +9,11 @@ from nisrun.analysis.arrays import compute_attributions
 from nisrun.analysis.canonical_scores import create_scorers
 from nisrun.analysis.collective_search import CollectiveSearch
 from nisrun.analysis.comparison import add_compared_measures
+from nisrun.analysis.curves import FoldTraining, create_curve_tables
 from nisrun.analysis.inputs import AnalysisData
 from nisrun.analysis.matching import CONDITIONS, match_conditions
 from nisrun.analysis.planning import has_exact_states
-from nisrun.analysis.result import AnalysisResult, create_curve_tables, create_notes
+from nisrun.analysis.result import AnalysisResult, create_notes
 from nisrun.analysis.rows import create_summary_row, score_fold
 from nisrun.analysis.study import FittedStudy, add_study_tables, fit_study
 from nisrun.analysis.verdict import describe_interval
@@ -76,6 +77,11 @@ class _Condition:
             inputs.append(MeasureInput(macro, micro, search.config))
         return inputs
 
+    def _list_trainings(self, q: int) -> list[FoldTraining]:
+        """The first of this condition's folds, whose model is the stored one."""
+        trainings, index = self.study.search.fitted[q].trainings, min(self.folds)
+        return [(trainings[index], self.create_inputs(q)[0].macro)]
+
     def _measure_gain(self, search: CollectiveSearch, q: int) -> float:
         gains = [
             search.fold_searches[index].measure_gain(
@@ -123,7 +129,7 @@ class _Condition:
             self.data,
             [self.create_row(k) for k in sorted(scales, key=lambda k: (k != q, k))],
             inputs[0].macro,
-            create_curve_tables(search.fitted[q].training, search.fitted[search.p].training),
+            create_curve_tables(*map(self._list_trainings, (self.study.q, search.p))),
             create_notes(search.folds[0], search.config),
         )
         add_compared_measures(result, inputs)

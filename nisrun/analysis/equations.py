@@ -111,6 +111,9 @@ def _define_variables(evaluation: Evaluation) -> list[str]:
     jacobians, states = model.compute_encoder_jacobians(x), model.encode(mean[None])[0]
     for weights, state in zip(jacobians.transpose(1, 0, 2), states, strict=True):
         sizes = np.abs(weights).mean(0) * scale
+        if not sizes.any():
+            definitions.append("has no gradient")
+            continue
         order = np.argsort(-sizes, kind="stable")
         count = 1 + int((np.cumsum(sizes[order]) < MIN_DEFINITION_SHARE * sizes.sum()).sum())
         if count > MAX_DEFINITION_TERMS or not model.is_encoder_linear:

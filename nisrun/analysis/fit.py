@@ -3,10 +3,12 @@
 from operator import attrgetter
 
 from nisrun.analysis.comparison import add_compared_measures
+from nisrun.analysis.curves import create_curve_tables
 from nisrun.analysis.inputs import AnalysisData
+from nisrun.analysis.model_selection import fit_models
 from nisrun.analysis.nonlinear import select_fixed_scale_model
 from nisrun.analysis.planning import is_plain_fit, plan_search, uses_collective_skill
-from nisrun.analysis.result import AnalysisResult, create_curve_tables, create_notes
+from nisrun.analysis.result import AnalysisResult, create_notes
 from nisrun.analysis.rows import create_summary_row, score_fold
 from nisrun.analysis.tasks import create_task
 from nisrun.core.config import AnalysisConfig
@@ -45,11 +47,11 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
     """A row for `config.q`, and one for each other level of a stacked encoder."""
     if not (tasks := create_tasks(data, config)):
         return _fit_as_scan(data, config, trainer)
-    trained, fold = trainer.train(tasks), tasks[0].fold
+    trained, fold = fit_models(tasks, trainer), tasks[0].fold
     macro, micro = (trained[task] for task in tasks)
     baseline = Evaluation(micro.get_models()[0], fold, fold.test)
     models = [each for each in macro.get_models()[::-1] if each.q < fold.p] or [baseline.model]
-    models[0] = select_fixed_scale_model(models[0], baseline.model, fold, config)
+    models[0] = select_fixed_scale_model(models[0], baseline.model, tasks[0])
     levels = [
         MeasureInput(Evaluation(calibrate_rollout(model, fold), fold, fold.test), baseline, config)
         for model in models
@@ -66,7 +68,7 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
             f"Only {len(fold.test):,} pairs were held out for {fold.p} channels, so J is "
             "uncertain. q=auto tests every pair and gives an interval."
         )
-    tables = create_curve_tables(macro, micro)
+    tables = create_curve_tables([(macro, levels[0].macro)], [(micro, baseline)])
     result = AnalysisResult(data.trajectories, rows, levels[0].macro, tables, notes)
     add_compared_measures(result, levels[:1])
     return result

@@ -6,10 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from nisrun.analysis.nonlinear import (
-    Candidate,
-    Recipe,
-)
+from nisrun.analysis.model_comparison import CandidateScores, CollectiveScores, is_preferred
+from nisrun.analysis.nonlinear import Candidate, Recipe
 from nisrun.core.types import Array
 from nisrun.measures.collective_skill import (
     LinearPredictor,
@@ -17,7 +15,9 @@ from nisrun.measures.collective_skill import (
     Predictor,
     compute_pair_errors,
     get_windows,
+    select_window_pairs,
 )
+from nisrun.measures.evaluation import Evaluation
 from nisrun.models.collective import (
     CollectiveFit,
     CollectiveProblem,
@@ -26,8 +26,6 @@ from nisrun.models.collective import (
 )
 from nisrun.models.collective_models import create_macro_model, create_micro_model
 from nisrun.models.regression_model import RegressionModel
-from nisrun.stats.losses import compute_constant_loss, compute_losses, compute_skill
-from nisrun.training.acceptance import has_clear_gain
 
 
 @dataclass(frozen=True)
@@ -114,28 +112,22 @@ class FoldSearch:
         )
         return ScoredModel(candidate, predictor, linear.gain + change, recipe)
 
-    def _compute_total_losses(self, scored: ScoredModel) -> Array:
-        windows = self.validation_windows
-        predicted = next(scored.candidate.model.rollout(windows[:, 1:]))
-        return compute_losses(predicted, windows[:, 0], self.fold)
+    def _create_evaluation(self, scored: ScoredModel) -> Evaluation:
+        """The model on the pairs of `validation_windows`."""
+        fold = self.fold
+        pairs = select_window_pairs(fold, fold.validation, fold.constants.collective_values)
+        return Evaluation(scored.candidate.model, fold, pairs)
 
     def compute_total_skill(self, scored: ScoredModel) -> float:
         """On validation data."""
-        constant_loss = compute_constant_loss(self.validation_windows[:, 0], self.fold)
-        return compute_skill(float(self._compute_total_losses(scored).mean()), constant_loss)
+        return self._create_evaluation(scored).prediction.skill
 
     def is_better(self, new: ScoredModel, old: ScoredModel) -> bool:
-        """Whether `new` clearly lowers the collective error, or at no clear cost the total one."""
-        constants, models = self.fold.constants, (old, new)
-        errors = [
-            np.sqrt(self.compute_errors(m.predictor, self.validation_windows)) for m in models
-        ]
-        if new.gain > old.gain and has_clear_gain(errors[0], errors[1], constants):
-            return True
-        is_worse = has_clear_gain(errors[1], errors[0], constants)
-        if is_worse or new.gain < constants.min_collective_gain:
-            return False
-        old_losses, new_losses = map(self._compute_total_losses, models)
-        # A kernel encoder may only have found a slow channel, which gains little.
-        margin = constants.min_unfolding_gain if old.candidate.model.is_linear else 0
-        return has_clear_gain((1 - margin) * old_losses, new_losses, constants)
+        """`is_preferred`, with the collective errors."""
+
+        def create_scores(scored: ScoredModel) -> CandidateScores:
+            errors = np.sqrt(self.compute_errors(scored.predictor, self.validation_windows))
+            collective = CollectiveScores(scored.gain, errors)
+            return CandidateScores(self._create_evaluation(scored), collective)
+
+        return is_preferred(create_scores(new), create_scores(old))

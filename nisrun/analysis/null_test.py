@@ -8,9 +8,9 @@ from nisrun.analysis.collective_search import CollectiveSearch
 from nisrun.analysis.rows import average_scores
 from nisrun.analysis.search import ScaleSearch
 from nisrun.analysis.total_search import TotalSkillSearch
-from nisrun.core.config import AnalysisConfig, ModelConfig
+from nisrun.core.config import AnalysisConfig
 from nisrun.core.constants import Constants
-from nisrun.core.defaults import load_train_config
+from nisrun.core.defaults import load_analysis_config
 from nisrun.data.folds import Fold, create_folds, truncate_subjects
 from nisrun.data.trajectories import Trajectories
 from nisrun.models.collective import compute_gain
@@ -81,10 +81,8 @@ def run_refitted_null_test(search: ScaleSearch, q: int, surrogate_count: int) ->
     """
     measures = search.config.measures.model_copy(update={"curves": False, "information": False})
     config, fold = search.config.model_copy(update={"measures": measures}), search.folds[0]
-    train = load_train_config("default").model_copy(update={"steps": 0})
-    linear = config.model_copy(
-        update={"train": train, "model": ModelConfig(codec="flow", plus=False)}
-    )
+    defaults = load_analysis_config("linear", "default", {})
+    linear = config.model_copy(update={"train": defaults.train, "model": defaults.model})
     rngs = np.random.default_rng([config.seed, 5]).spawn(surrogate_count)
     data = _subsample_subjects(fold.train.source, config.constants)
     linear_q, observed = _compute_linear_statistic(data, fold, linear)

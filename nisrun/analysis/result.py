@@ -14,7 +14,6 @@ from nisrun.models.readable import make_readable
 from nisrun.models.subspace import count_dimensions
 from nisrun.preprocessing.baselines import describe_baseline_differences
 from nisrun.stats.polynomials import PolynomialSystem
-from nisrun.training.trainer import TrainingResult
 
 
 @dataclass
@@ -45,17 +44,6 @@ class AnalysisResult:
                 self.evaluation = evaluation.replace_coordinates(model)
 
 
-def create_curve_tables(
-    macro: TrainingResult | None, micro: TrainingResult | None
-) -> dict[str, list[Row]]:
-    """`curves` has each round's validation scores, and `watched` the optional measures."""
-    results = [(name, each) for name, each in (("macro", macro), ("micro", micro)) if each]
-    return {
-        "curves": [{"scale": name, **row} for name, each in results for row in each.curve],
-        "watched": [{"scale": name, **row} for name, each in results for row in each.metrics],
-    }
-
-
 def create_notes(fold: Fold, config: AnalysisConfig) -> list[str]:
     """What was read, and how the data shaped the analysis."""
     source = fold.train.source
@@ -71,7 +59,7 @@ def create_notes(fold: Fold, config: AnalysisConfig) -> list[str]:
     if is_too_short_for_networks(fold, config):
         notes.append(
             f"{len(fold.train):,} training pairs are too few for networks on {fold.p} channels: "
-            "the built-in models are linear."
+            f"model={config.model.name} is linear here."
         )
     if config.model.codec == "identity":
         notes.append(f"model={config.model.name} has no coarse-graining, so q = p = {fold.p}.")

@@ -1,7 +1,7 @@
 """Cross-validated models at many scales: what every search for the best scale has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import ClassVar
@@ -9,7 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from nisrun.analysis.comparison import add_compared_measures
-from nisrun.analysis.result import AnalysisResult, create_curve_tables, create_notes
+from nisrun.analysis.curves import FoldTraining, create_curve_tables
+from nisrun.analysis.result import AnalysisResult, create_notes
 from nisrun.analysis.rows import (
     FoldScores,
     PooledValues,
@@ -26,7 +27,8 @@ from nisrun.measures.registry import MeasureInput, select_measures
 from nisrun.models.base import MacroModel
 from nisrun.stats.losses import compute_skill_kept
 from nisrun.training.calibration import calibrate_rollout
-from nisrun.training.trainer import Trainer, TrainingResult
+from nisrun.training.results import TrainingResult
+from nisrun.training.trainer import Trainer
 
 LOOSER_SHARES = (0.8, 0.5)  # of the columns best_q_80 and best_q_50
 
@@ -37,13 +39,13 @@ class FittedScale:
 
     Attributes:
         models: One for each fold, or one that all folds share.
-        training: The first fold's training, if there was any.
+        trainings: That of each model; None where a model has none.
     """
 
     models: list[MacroModel]
     j: float
     skill: float
-    training: TrainingResult | None
+    trainings: Sequence[TrainingResult | None]
 
 
 class ScaleSearch(Memoizing, ABC):
@@ -75,17 +77,19 @@ class ScaleSearch(Memoizing, ABC):
     def select_scale(self, share: float) -> int:
         """The best fitted scale that keeps `share` of the skill; p if there is none."""
 
-    def _add_scale(self, models: list[MacroModel], training: TrainingResult | None) -> None:
+    def _add_scale(
+        self, models: list[MacroModel], trainings: Sequence[TrainingResult | None]
+    ) -> None:
         def validate_model(model: MacroModel, fold: Fold) -> tuple[float, float]:
             pairs = fold.validation.subsample(max(self.constants.selection_pairs, 5 * fold.p))
             evaluation = Evaluation(model, fold, pairs)
-            return evaluation.information.j, evaluation.prediction.skill
+            return evaluation.j, evaluation.prediction.skill
 
         scores = self.trainer.map(
             lambda k: validate_model(models[k], self.folds[k]), range(len(models))
         )
         j, skill = np.mean(scores, axis=0)
-        self.fitted[models[0].q] = FittedScale(models, j, skill, training)
+        self.fitted[models[0].q] = FittedScale(models, j, skill, trainings)
 
     def get_skill_kept(self, q: int) -> float:
         """The share of the micro model's total skill that q keeps, on validation data."""
@@ -129,6 +133,10 @@ class ScaleSearch(Memoizing, ABC):
     def get_search_columns(self, q: int) -> Row:
         return {"j_validation": self.fitted[q].j, "skill_kept_validation": self.get_skill_kept(q)}
 
+    def _list_trainings(self, q: int) -> list[FoldTraining]:
+        tests = (inputs.macro for inputs in self._iterate_inputs(q))
+        return list(zip(self.fitted[q].trainings, tests, strict=False))
+
     def create_result(self, reported_q: int, scales: Iterable[int] = ()) -> AnalysisResult:
         """A row for each of `scales`, or else each fitted one, with `reported_q` first."""
         fold, order = (
@@ -146,7 +154,7 @@ class ScaleSearch(Memoizing, ABC):
             return create_summary_row(scores[q], inputs) | self.get_search_columns(q)
 
         reported = create_inputs(reported_q)
-        tables = create_curve_tables(self.fitted[reported_q].training, self.fitted[self.p].training)
+        tables = create_curve_tables(*map(self._list_trainings, (reported_q, self.p)))
         rows, notes = self.trainer.map(create_row, order), create_notes(fold, self.config)
         result = AnalysisResult(fold.train.source, rows, reported.macro, tables, notes)
         add_compared_measures(result, list(self._iterate_inputs(reported_q)))

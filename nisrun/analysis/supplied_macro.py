@@ -111,7 +111,8 @@ def run(data: AnalysisData, y: Array, config: AnalysisConfig, trainer: Trainer) 
     macro_source = Trajectories(
         y, source.lengths, source.subjects, source.subject_names, tuple(map(str, range(q)))
     )
-    identity = config.model_copy(update={"model": ModelConfig(codec="identity", plus=False)})
+    dynamics = ModelConfig(codec="identity", plus=False, kind=config.model.kind)
+    identity = config.model_copy(update={"model": dynamics})
     macro = TotalSkillSearch([_replace_source(f, macro_source) for f in folds], identity, trainer)
     micro = TotalSkillSearch(folds, config, trainer)
     evaluations = []

@@ -2,39 +2,40 @@
 
 from collections.abc import Iterable
 
+from nisrun.analysis.model_selection import fit_models
 from nisrun.analysis.search import ScaleSearch
 from nisrun.analysis.tasks import create_task
 from nisrun.models.subspace import count_dimensions
 from nisrun.training.regression import add_history
+from nisrun.training.results import TrainingResult
 from nisrun.training.task import Task
-from nisrun.training.trainer import TrainingResult
 
 
 class TotalSkillSearch(ScaleSearch):
-    """Networks are trained on the first fold.
+    """A named network is trained at every scale.
 
-    The other folds train theirs only if it beat the linear model there, and otherwise take the
-    closed form. Where the test trajectories are separate, as a simulator's are, they use the first
-    fold's network at the scales that the search only passes through.
+    Where the kind of model is chosen, the other folds train a network only if it won on the first.
+    Where the test trajectories are separate, as a simulator's are, all folds use the first fold's
+    network at the scales that the search only passes through.
     """
 
     constraint = "total"
 
     def _create_task(self, q: int, fold_index: int, trains: bool) -> Task:
         task = create_task(q, self.folds[fold_index], self.config, fold_index)
-        skips = task.train.warm and not trains and not task.has_custom_encoder
-        return task.skip_training() if skips else task
+        skips = self.config.selects_model and not trains and not task.has_custom_encoder
+        return task.replace_with_linear_model() if skips else task
 
     def fit_scales(
         self, scales: Iterable[int], trains: bool = True, is_provisional: bool = False
     ) -> None:
         missing = [q for q in dict.fromkeys(scales) if q not in self.fitted]
-        first_results = self.trainer.train(self._create_task(q, 0, trains) for q in missing)
+        first_results = fit_models((self._create_task(q, 0, trains) for q in missing), self.trainer)
         fold, pending = self.folds[0], []
         can_share = is_provisional and fold.test.source is not fold.train.source
         for first in first_results.values():
             if can_share and not (model := first.get_models()[-1]).is_linear:
-                self._add_scale([add_history(model, fold)], first)
+                self._add_scale([add_history(model, fold)], [first])
             else:
                 pending.append(first)
         self._fit_other_folds(pending)
@@ -47,19 +48,18 @@ class TotalSkillSearch(ScaleSearch):
             ]
             for first in first_results
         ]
-        trained = self.trainer.train(task for tasks in others for task in tasks)
+        trained = fit_models((task for tasks in others for task in tasks), self.trainer)
         for first, tasks in zip(first_results, others, strict=True):
-            stacks = [first.get_models(), *(trained[task].get_models() for task in tasks)]
-            for models in zip(*stacks, strict=True):
+            results = [first, *(trained[task] for task in tasks)]
+            for models in zip(*(result.get_models() for result in results), strict=True):
                 if models[0].q not in self.fitted:
-                    self._add_scale(list(map(add_history, models, self.folds)), first)
+                    self._add_scale(list(map(add_history, models, self.folds)), results)
 
     def _complete_best_scale(self, share: float) -> None:
         """Give the best scale a model for each fold, so that its interval includes training."""
         while len((scale := self.fitted[q := self.select_scale(share)]).models) < len(self.folds):
-            assert scale.training
             del self.fitted[q]
-            self._fit_other_folds([scale.training])
+            self._fit_other_folds(list(filter(None, scale.trainings)))
 
     def _keeps_skill(self, q: int, share: float) -> bool:
         """Also true where the micro model has no skill to lose."""
@@ -75,8 +75,8 @@ class TotalSkillSearch(ScaleSearch):
     def search_scales(self, shares: Iterable[float]) -> None:
         """Fit 1, 2, 4, ... and p, then bisect toward the best scale for each share.
 
-        Networks are no longer trained once two successive powers keep the skill, and between
-        powers only beside a scale where they helped.
+        Where the kind of model is chosen, networks are no longer trained once two successive
+        powers keep the skill, and between powers only beside a scale where they helped.
         """
         shares, sites = sorted(shares, reverse=True), self.folds[0].site_count
         self.fit_scales([self.p])

@@ -48,7 +48,7 @@ def fit(
     x: Any,
     q: int | str = "auto",
     *,
-    model: Model = "nisplus",
+    model: Model = "auto",
     train: str = "default",
     groups: Groups = None,
     overrides: Overrides = None,
@@ -60,11 +60,13 @@ def fit(
         x: An array [time, channel] or [trajectory, time, channel], a DataFrame, a path or glob,
             or a list of those.
         q: A whole number, or "auto" for the best scale of a scan.
-        model: The name of a built-in model; a torch module from standardised frames [n, p] to
-            macro states [n, q], which is copied and trained; or a function (p, q) → such a module.
+        model: "auto" for the best kind of model on validation data, "linear", or the name of a
+            network to train. Or your own encoder: a torch module from standardised frames [n, p]
+            to macro states [n, q], which is copied and trained, or a function (p, q) → one.
         train: The name of a training preset.
         groups: The subject of each trajectory. A subject is never split.
         overrides: Config keys with a dot, such as {"train.steps": 500, "sim.detrend": True}.
+            `model.flow`, `model.dynamics` and `model.loss` also take a function or a module.
         **keys: Config keys without a dot: `seed`, `lag` (in frames), `history` and `device`.
     """
     request = _create_request(q, model, train, overrides, keys)
@@ -81,7 +83,7 @@ def fit(
 def scan(
     x: Any,
     *,
-    model: Model = "nisplus",
+    model: Model = "auto",
     train: str = "default",
     groups: Groups = None,
     overrides: Overrides = None,
@@ -108,7 +110,7 @@ def contrast(
     second: Any,
     q: int | str = "auto",
     *,
-    model: Model = "nisplus",
+    model: Model = "auto",
     train: str = "default",
     groups: Any = None,
     overrides: Overrides = None,
@@ -143,7 +145,7 @@ def run_study(
     q: int | str = "auto",
     *,
     covariates: Sequence[str] | None = None,
-    model: Model = "nisplus",
+    model: Model = "auto",
     train: str = "default",
     overrides: Overrides = None,
     **keys: Any,

@@ -16,7 +16,7 @@ from torch import nn
 from nisrun.analysis.dispatch import run_analysis
 from nisrun.analysis.inputs import AnalysisData
 from nisrun.analysis.result import AnalysisResult
-from nisrun.core.config import AnalysisConfig
+from nisrun.core.config import USER_PARTS, AnalysisConfig
 from nisrun.core.defaults import load_analysis_config
 from nisrun.core.errors import DataWarning, SettingError
 from nisrun.core.file_config import FileConfig
@@ -86,6 +86,20 @@ def _copy_module(module: nn.Module, p: int, q: int) -> nn.Module:
     return copy.deepcopy(module)
 
 
+def load_config_with_parts(model: str, train: str, settings: dict[str, Any]) -> AnalysisConfig:
+    """`load_analysis_config`, where a user's part may also be a function or a module."""
+    factories, names = {}, {}
+    for part in USER_PARTS:
+        if callable(value := settings.get(f"model.{part}")):
+            factories[part] = (
+                partial(_copy_module, value) if isinstance(value, nn.Module) else value
+            )
+            names[f"model.{part}"] = getattr(value, "__name__", type(value).__name__)
+    config = load_analysis_config(model, train, settings | names)
+    with_factories = config.model.model_copy(update={"factories": tuple(factories.items())})
+    return config.model_copy(update={"model": with_factories})
+
+
 @dataclass(frozen=True)
 class Request:
     """One call's settings.
@@ -112,15 +126,9 @@ class Request:
         if "sim.path" in settings:
             raise SettingError("sim.path is not an override: give the path as the first argument.")
         options = {key[4:]: settings.pop(key) for key in list(settings) if key.startswith("sim.")}
-        is_custom = callable(model)
-        config = load_analysis_config(
-            "nisplus" if is_custom else str(model), train, settings | {"q": q}
-        )
         if callable(model):
-            factory = partial(_copy_module, model) if isinstance(model, nn.Module) else model
-            name = getattr(model, "__name__", type(model).__name__)
-            custom = config.model.model_copy(update={"encoder": name, "encoder_factory": factory})
-            config = config.model_copy(update={"model": custom})
+            model, settings["model.encoder"] = "auto", model
+        config = load_config_with_parts(str(model), train, settings | {"q": q})
         import_plugins(config.plugins)
         return cls(config, options, train)
 

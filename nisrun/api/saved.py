@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from nisrun.api.request import Overrides, check_overrides, read_input
+from nisrun.api.request import Overrides, check_overrides, load_config_with_parts, read_input
+from nisrun.core.config import USER_PARTS, Factory
 from nisrun.core.errors import SettingError, StoreError
 from nisrun.results.base import convert_path
 from nisrun.results.fit import Fit
@@ -54,23 +55,35 @@ def apply(fitted: Fit, x: Any, overrides: Overrides = None) -> "pd.DataFrame":
     return frame
 
 
-def load(path: str | PathLike[str], run: str | None = None, model: nn.Module | None = None) -> Fit:
+def load(
+    path: str | PathLike[str],
+    run: str | None = None,
+    model: nn.Module | Factory | None = None,
+    overrides: Overrides = None,
+) -> Fit:
     """A model saved by `Fit.save`, or one from a results directory or file.
+
+    Files hold the weights of your own modules, but no code. So give those again, each as a module
+    with the same layers, as the function (p, q) that creates it, or as that function's name.
 
     Args:
         run: The `run` column of /summary, if the results hold more than one model.
-        model: If the model has your own encoder, a module with the same layers. Files hold its
-            weights, but no code.
+        model: Your own encoder.
+        overrides: Your own flow or dynamics, such as {"model.flow": create_flow}.
     """
-    if model is not None and not isinstance(model, nn.Module):
+    if model is not None and not callable(model):
         raise SettingError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
+    settings = check_overrides(overrides) | ({} if model is None else {"model.encoder": model})
+    if unknown := sorted(settings.keys() - {f"model.{part}" for part in USER_PARTS}):
+        raise SettingError(f"{unknown[0]} does not apply to a stored model.")
+    factories = load_config_with_parts("nisplus", "default", settings).model.resolve_factories()
     with open_hdf5(get_results_path(convert_path(path))) as file:
         if "runs" not in file:
-            return Fit.read_group(file, model)
+            return Fit.read_group(file, factories)
         if f"runs/{(run := run or find_model_run(file))}/model" not in file:
             runs = {row["run"] for row in to_rows(file["summary"]) if row["status"] == "ok"}
             raise StoreError(
                 f"{path} holds {len(runs)} fitted models. Give one's file, jobs/<run>.h5, where "
                 "<run> is in the run column of /summary."
             )
-        return Fit.read_group(file["runs"][run], model)
+        return Fit.read_group(file["runs"][run], factories)

@@ -67,7 +67,7 @@ def score_macro(
     x: Any,
     macro: Any,
     *,
-    model: str = "nisplus",
+    model: str = "auto",
     train: str = "default",
     groups: Groups = None,
     overrides: Overrides = None,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nisrun.cli.run import get_output_directory
 from nisrun.cli.terminal import print_message
+from nisrun.core.config import USER_PARTS
 from nisrun.core.errors import DataWarning, SettingError, StoreError
 from nisrun.core.text import FORMULA_START, escape_text
 from nisrun.data.folds import create_folds, is_split_by_subject
@@ -55,15 +56,20 @@ def apply_model(model_path: Path, grid: Grid) -> int:
     path = get_output_directory(options.out, create_plan_name()) / "macro.csv"
     if path.exists():
         raise StoreError(f"{path} already exists. Choose another out.")
+    if any(point.job.model != points[0].job.model for point in points):
+        raise SettingError("nisrun apply applies one model, so model.* cannot be swept.")
     import pandas as pd
 
     from nisrun.api import saved
 
-    fit, tables, trajectory_count = saved.load(model_path), [], 0
+    parts = {f"model.{part}": getattr(points[0].job.model, part) for part in USER_PARTS}
+    fit, tables, trajectory_count = saved.load(model_path, overrides=parts), [], 0
     swept = {each.key for each in grid.overrides if each.is_sweep} - {"sim.path"}
     for point in points:
         values = {f"sim.{key}": value for key, value in point.job.sim.items()}
-        keys = (key for key in point.keys if key not in ("sim", "sim.path", "plugins"))
+        keys = (
+            key for key in point.keys if key not in ("sim", "sim.path", "plugins", "model", *parts)
+        )
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # printed as notes
             table = saved.apply(fit, values["sim.path"], {key: values.get(key) for key in keys})
         for note in table.attrs["notes"]:

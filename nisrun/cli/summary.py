@@ -17,7 +17,7 @@ from nisrun.storage.files import open_hdf5
 from nisrun.storage.results import is_report_current, read_table, register_stored_columns
 from nisrun.storage.settings import SEARCHED_KEYS, get_setting_keys, group_by_setting
 
-MAX_LINES = 60
+MAX_LINES, MAX_TRACEBACKS = 60, 3
 MISSING = "-"
 MEASURE_COLUMNS = ("measure", "value", "ci_low", "ci_high", "null_mean", "p_value", "unit")
 STUDY_COLUMNS = {  # the labels and the values that each table shows
@@ -155,8 +155,12 @@ def print_results(output_directory: Path, job_ids: set[str] | None = None) -> No
             for run in runs[:MAX_LINES]
             if "equation_fits" in file["runs"][run]
         }
-    failures = [row for row in rows if row["status"] != "ok"]
-    failures += [r for r in superseded if r["status"] != "ok" and r["run"] in (job_ids or ())]
+        failures = [row for row in rows if row["status"] != "ok"]
+        failures += [r for r in superseded if r["status"] != "ok" and r["run"] in (job_ids or ())]
+        tracebacks = dict.fromkeys(
+            b"\n".join(file.get(f"runs/{row['run']}/traceback", ())).decode()
+            for row in failures[:MAX_LINES]
+        )
     varying = [
         key
         for key in (*keys, "seed")
@@ -193,6 +197,8 @@ def print_results(output_directory: Path, job_ids: set[str] | None = None) -> No
             next(row for row in rows if row["run"] == run), varying if len(runs) > 1 else []
         )
         print_message(setting + format_equations(terms, fits))
+    for traceback in list(filter(None, tracebacks))[:MAX_TRACEBACKS]:
+        print_message(traceback, error=True)
     for row in failures[:MAX_LINES]:
         prefix = f"{_format_setting(row, varying)}failed" if varying else "Error"
         print_message(f"{prefix}: {row['error']}", error=True)

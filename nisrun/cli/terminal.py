@@ -10,7 +10,7 @@ from rich.table import Table
 
 from nisrun.runner.local import JobProgress
 
-MIN_TABLE_WIDTH = 250
+MIN_TABLE_WIDTH, BAR_WIDTH = 250, 6
 LOG_INTERVAL_SECONDS = 10.0
 
 
@@ -22,15 +22,17 @@ def print_message(text: object = "", error: bool = False) -> None:
 
 
 def _create_logging_progress(job_count: int) -> JobProgress:
-    """Progress for a log file: a line when more jobs have finished, at a limited rate."""
-    logged_at, logged_count = time.monotonic(), 0
+    """Progress for a log file: a line when jobs or steps have finished, at a limited rate."""
+    logged_at, logged_counts = time.monotonic(), (0, 0)
 
     def log_progress(progress: JobProgress) -> None:
-        nonlocal logged_at, logged_count
+        nonlocal logged_at, logged_counts
+        counts = progress.finished_count, progress.step_count
         is_due = time.monotonic() - logged_at > LOG_INTERVAL_SECONDS
-        if is_due and logged_count < progress.finished_count < job_count:
-            logged_at, logged_count = time.monotonic(), progress.finished_count
-            print_message(f"{logged_count:,} of {job_count:,} jobs finished.", error=True)
+        if is_due and counts != logged_counts and progress.finished_count < job_count:
+            logged_at, logged_counts = time.monotonic(), counts
+            line = f"{counts[0]:,} of {job_count:,} jobs finished. {progress.training_status}"
+            print_message(line.strip(), error=True)
 
     return JobProgress(log_progress)
 
@@ -43,17 +45,20 @@ def show_progress(job_count: int) -> Iterator[JobProgress]:
         yield _create_logging_progress(job_count)
         return
     with Progress(
-        *(BarColumn(), MofNCompleteColumn(), TextColumn("jobs"), TimeElapsedColumn()),
-        TextColumn("{task.fields[steps]:,} training steps"),
+        *(BarColumn(BAR_WIDTH), MofNCompleteColumn(), TextColumn("jobs"), TimeElapsedColumn()),
+        TextColumn("{task.description}", markup=False),
         console=console,
         transient=True,
         auto_refresh=False,
         redirect_stdout=False,
         redirect_stderr=False,
     ) as bar:
-        task = bar.add_task("", total=job_count, steps=0)
+        task = bar.add_task("", total=job_count)
         yield JobProgress(
             lambda progress: bar.update(
-                task, completed=progress.finished_count, steps=progress.step_count, refresh=True
+                task,
+                completed=progress.finished_count,
+                description=progress.training_status,
+                refresh=True,
             )
         )

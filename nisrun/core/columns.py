@@ -1,7 +1,9 @@
 """The registry of result columns: how the terminal, the report and DataFrames show each one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from nisrun.core.errors import SettingError
 from nisrun.core.registry import Registry
 
 NATS_PER_DIMENSION = "nats per dimension"
@@ -35,8 +37,34 @@ class Column:
 
 COLUMNS: Registry[Column] = Registry("column")
 
+_BUILT_IN_NAMES = {  # those of /summary and /recordings that have no `Column`; the others are added
+    *("sim", "model", "train", "p", "q", "q_setting", "seed", "sigma", "delta_max", "alpha"),
+    *("lag", "history", "status", "error", "seconds", "run", "fitted_model", "parameters"),
+    *("j_paper", "j_paper_micro", "j_validation", "ci_low", "ci_high", "log_loss", "mae_micro"),
+    *("mae_rollout", "rollout_steps", "skill_micro", "rosas_delta", "rosas_gamma"),
+    *("skill_kept_validation", "collective_skill_kept_validation"),
+    *("path", "subject", "condition", "pairs", "autocorrelation", "standard_error"),
+    *(
+        f"{name}_{scale}"
+        for name in ("ei_bits", "determinism_bits", "degeneracy_bits", "states")
+        for scale in ("micro", "macro")
+    ),
+}
 
-def register_columns(*columns: Column) -> None:
+
+def check_column_names(names: Iterable[str]) -> None:
+    """Refuse the names of a plugin's columns if nisrun writes one of them itself."""
+    if taken := sorted(_BUILT_IN_NAMES.intersection(names)):
+        raise SettingError(f"A plugin may not overwrite the built-in column {taken[0]}: rename it.")
+
+
+def register_columns(*columns: Column, is_built_in: bool = False) -> None:
+    """Make `columns` known. A plugin's column may replace only another plugin's."""
+    names = [column.name for column in columns]
+    if is_built_in:
+        _BUILT_IN_NAMES.update(names)
+    else:
+        check_column_names(names)
     for column in columns:
         COLUMNS.register(column.name, column)
 
@@ -62,4 +90,5 @@ register_columns(
         Column(name, name, in_report=False, is_flag=True)
         for name in ("at_floor", "nonlinear", "differs", "paired", "changed")
     ),
+    is_built_in=True,
 )

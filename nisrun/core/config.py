@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from nisrun.core.constants import DEFAULT_CONSTANTS, Constants
 from nisrun.core.equation_constants import DEFAULT_EQUATION_CONSTANTS, EquationConstants
 from nisrun.core.measure_constants import DEFAULT_MEASURE_CONSTANTS, MeasureConstants
+from nisrun.core.plugins import import_object
 from nisrun.core.study_constants import DEFAULT_STUDY_CONSTANTS, StudyConstants
 from nisrun.core.validation import StrictModel
 
@@ -18,8 +19,11 @@ NonNegativeFloat = Annotated[float, Field(ge=0)]
 PositiveFloat = Annotated[float, Field(gt=0)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 CodecName = Literal["flow", "identity", "variational"]
+Factory = Callable[[int, int], Any]  # (p, q) → a user's part of a model
 
 MODEL_NAMES = {"flow": "nis", "identity": "nn", "variational": "vae"}
+NETWORK_PARTS = ("flow", "dynamics", "loss")
+USER_PARTS = ("encoder", *NETWORK_PARTS)
 MAX_LAG, MAX_HISTORY = 2_000_000_000, 32
 BUILT_IN_SIMULATORS = "nisrun.data_gen."
 WARM_START_VALUES: dict[str, Any] = {  # any other value of these `train` keys needs warm=false
@@ -31,26 +35,60 @@ WARM_START_VALUES: dict[str, Any] = {  # any other value of these `train` keys n
     "decoded_backward": False,
     "time_slices": 1,
 }
+LINEAR_MODEL_VALUES = WARM_START_VALUES | {"warm": True, "steps": 0}
 
 
 class ModelConfig(StrictModel):
     """The `model` group.
 
     Attributes:
-        plus: Whether there is a second stage, with backward dynamics and density weights.
-        encoder: The dotted name of a function or class (p, q) → torch.nn.Module, which takes the
-            place of the codec's encoder below q = p.
-        encoder_factory: That function itself, where Python passed it. It is not stored.
+        codec, plus: The network: its encoder, and whether it has a second stage with backward
+            dynamics and density weights.
+        kind: `network` reports that network, `linear` the closed-form linear model, and `auto`
+            the best of the linear, kernel and network models on validation data.
+        encoder, flow, dynamics, loss: The dotted name of a user's function (p, q) → that part.
+        factories: By part, those functions that Python passed as objects. They are not stored.
     """
 
     codec: CodecName
     plus: bool
+    kind: Literal["network", "linear", "auto"] = "network"
     encoder: str | None = None
-    encoder_factory: Callable[[int, int], Any] | None = Field(None, exclude=True, repr=False)
+    flow: str | None = None
+    dynamics: str | None = None
+    loss: str | None = None
+    factories: tuple[tuple[str, Factory], ...] = Field((), exclude=True, repr=False)
 
     @property
     def name(self) -> str:
-        return self.encoder or MODEL_NAMES[self.codec] + ("plus" if self.plus else "")
+        network_name = MODEL_NAMES[self.codec] + ("plus" if self.plus else "")
+        return self.encoder or (network_name if self.kind == "network" else self.kind)
+
+    @property
+    def network_parts(self) -> tuple[str, ...]:
+        """Those of NETWORK_PARTS that the user supplies."""
+        return tuple(part for part in NETWORK_PARTS if getattr(self, part))
+
+    def resolve_factories(self) -> dict[str, Factory]:
+        """The function of each part that the user supplies, imported if it was given by name."""
+        names = {part: name for part in USER_PARTS if (name := getattr(self, part))}
+        return {
+            part: dict(self.factories).get(part) or import_object(name, f"model.{part}")
+            for part, name in names.items()
+        }
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if self.encoder and self.network_parts:
+            raise ValueError(
+                f"model.{self.network_parts[0]} conflicts with model.encoder, whose macro step and "
+                "decoder are fitted in closed form. Use model.flow in place of model.encoder."
+            )
+        if self.encoder and self.kind == "linear":
+            raise ValueError("model.encoder conflicts with model=linear: remove one.")
+        if self.flow and self.codec != "flow":
+            raise ValueError("model.flow needs model=nis or model=nisplus.")
+        return self
 
 
 class TrainConfig(StrictModel):
@@ -82,7 +120,7 @@ class TrainConfig(StrictModel):
     decoded_backward: bool = False
     time_slices: PositiveInt = 1
     wide_decoder: bool = True
-    fallback: bool = True
+    fallback: bool | None = None
 
     @model_validator(mode="after")
     def _check_warm_start(self) -> Self:
@@ -214,11 +252,33 @@ class AnalysisConfig(StrictModel):
     plugins: NameList = ()
     device: Literal["auto", "cpu", "cuda"]
 
+    @property
+    def selects_model(self) -> bool:
+        """Whether the kind of model is chosen on validation data.
+
+        Unless `train.fallback` says otherwise, that is so for `model=auto`. A user's network part
+        or a start from random weights asks for the network.
+        """
+        if self.train.fallback is not None:
+            return self.train.fallback
+        return self.model.kind == "auto" and self.train.warm and not self.model.network_parts
+
+    @property
+    def requires_network(self) -> bool:
+        """Whether every model is the trained network."""
+        return bool(self.train.steps) and not self.selects_model
+
     @model_validator(mode="before")
     @classmethod
     def _resolve_defaults(cls, values: Any) -> Any:
-        """Fill in the keys whose null depends on the data's source, and on q."""
-        sim, scan, train = (values.get(name) for name in ("sim", "scan", "train"))
+        """Fill in the keys whose null depends on the data's source, and on q.
+
+        `model=linear` and `train.steps=0` are the same fit, under every training preset.
+        """
+        sim, scan, train, model = (values.get(name) for name in ("sim", "scan", "train", "model"))
+        is_linear = isinstance(model, dict) and model.get("kind") == "linear"
+        if isinstance(train, dict) and (is_linear or train.get("steps") == 0):
+            values = values | {"train": (train := train | LINEAR_MODEL_VALUES)}
         target = sim.get("_target_") if isinstance(sim, dict) else None
         is_warm = not isinstance(train, dict) or train.get("warm")
         default = "auto" if values.get("q") == "auto" and is_warm and not target else 1

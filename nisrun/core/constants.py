@@ -129,17 +129,17 @@ class Constants(StrictModel):
 
     # Training
     min_network_pairs: NonNegativeInt = 500
-    """Scarce data with fewer training pairs than this get the linear model only."""
+    """On scarce data with fewer training pairs than this, `model=auto` is linear."""
     max_screening_rank: NonNegativeInt = 6
     """Up to this many dimensions, a closed-form test can rule out any gain from training."""
-    max_frozen_share: NonNegativeFloat = 0.25
-    """The most of the first stage's steps in which f is trained alone."""
     screening_features: PositiveInt = 128
     """The random Fourier features of that test."""
     screening_pairs: PositiveInt = 8192
     """The most pairs that it is fitted on."""
     screening_ridges: tuple[float, ...] = (1, 1e-2, 1e-4)
     """Its ridge penalties, relative to each feature's variance."""
+    max_frozen_share: NonNegativeFloat = 0.25
+    """The most of the first stage's steps in which f is trained alone."""
     wide_channel_count: PositiveInt = 256
     """Above this many channels, a warm start takes proportionally smaller batches."""
     adam_betas: tuple[float, float] = (0.9, 0.999)
@@ -150,14 +150,14 @@ class Constants(StrictModel):
     """The learning rate's factor after a round without progress."""
     rate_growth: PositiveFloat = 1.2
     """Its factor after a round with progress."""
+    restart_rate: PositiveFloat = 0.2
+    """Its factor when a stage begins again, because its first round raised the error."""
     second_stage_rate: PositiveFloat = 0.3
     """Its value at the start of the second stage, as a share of train.lr."""
     validation_pairs: PositiveInt = 4096
     """The most pairs that score a round."""
     min_error_progress: NonNegativeFloat = 0.002
     """The relative fall in validation error that counts as progress for the learning rate."""
-    min_j_progress: NonNegativeFloat = 0.01
-    """The rise in validation J, in nats, for which the second stage goes on."""
     min_window_gain: NonNegativeFloat = 0.01
     """A stage ends once a window of rounds lowers the validation error by less than this share."""
     patience_share: NonNegativeFloat = 0.12
@@ -169,7 +169,7 @@ class Constants(StrictModel):
     min_embedding_skill: NonNegativeFloat = 0.95
     """The share of the linear micro skill that a network needs if it lowers J."""
     error_allowance: NonNegativeFloat = 0.005
-    """The relative rise in weighted error that the second stage may trade for its backward loss."""
+    """The relative rise in error, from the start of a stage, up to which a round is admissible."""
     same_subspace_cosine: NonNegativeFloat = 0.9
     """The least principal cosine at which two linear starts count as one."""
     max_logit_gain: PositiveFloat = 4.0

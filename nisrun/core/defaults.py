@@ -6,7 +6,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nisrun.core.config import AnalysisConfig, TrainConfig
+from nisrun.core.config import AnalysisConfig
 from nisrun.core.errors import SettingError
 from nisrun.core.packaged_yaml import load_packaged_yaml
 from nisrun.core.validation import translate_validation_errors
@@ -40,7 +40,3 @@ def load_analysis_config(model: str, train: str, overrides: dict[str, Any]) -> A
         raise SettingError(str(error).splitlines()[0]) from None
     with translate_validation_errors():
         return AnalysisConfig.model_validate(resolved)
-
-
-def load_train_config(name: str) -> TrainConfig:
-    return load_analysis_config("nis", name, {}).train

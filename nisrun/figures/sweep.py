@@ -43,14 +43,14 @@ class Sweep:
         return cls(get_results_path(output_directory), configs.merge(measured, on="run"))
 
     def check_compared_models(self) -> None:
-        """Raise a SettingError if a comparison would draw one model under another's name."""
+        """Raise a SettingError if a figure would draw one model under another's name."""
         mislabelled = self.rows.query("model != fitted_model")
-        if len(self.list_values("model")) > 1 and len(mislabelled):
+        if len(mislabelled):
             row = mislabelled.iloc[0]
             raise SettingError(
-                f"This figure compares trained networks, but model={row['model']} gave "
-                f"fitted_model={row['fitted_model']}. It needs train.fallback=false, "
-                "train.steps above train.first_stage, and enough data to train on."
+                f"This figure shows trained networks, but model={row['model']} gave "
+                f"fitted_model={row['fitted_model']}. It needs a named network, "
+                "train.steps above 0, and no train.fallback=true."
             )
 
     def filter_rows(self, values: dict[str, Any] | None = None, **column_values: Any) -> Self:

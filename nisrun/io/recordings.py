@@ -9,6 +9,7 @@ import numpy as np
 
 from nisrun.core.errors import DataError, SettingError
 from nisrun.core.file_config import FileConfig
+from nisrun.core.plugins import is_built_in, translate_user_errors
 from nisrun.core.text import escape_text
 from nisrun.data.trajectories import Trajectories
 from nisrun.io import confounds, paths
@@ -184,8 +185,13 @@ def read_table(path: Path, config: FileConfig, *, strict: bool = True) -> Table:
         _refuse_options(path, honoured, config)
     elif config.variable and "variable" not in honoured:
         config = config.model_copy(update={"variable": ()})
-    with translate_read_errors(path, f"a {suffix} file"):
-        table = FORMATS[suffix].read(path, config)
+    reader = FORMATS[suffix].read
+    with (
+        translate_read_errors(path, f"a {suffix} file")
+        if is_built_in(reader)
+        else translate_user_errors(f"The reader of {suffix} files failed on {path}")
+    ):
+        table = reader(path, config)
     if not table.values.size:
         raise DataError(f"{path} holds no time series.")
     table.source = escape_text(str(path))

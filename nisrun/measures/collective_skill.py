@@ -25,10 +25,15 @@ from nisrun.models.own_past import (
 )
 
 
+def select_window_pairs(fold: Fold, pairs: LaggedPairs, max_values: int) -> LaggedPairs:
+    """A subsample of `pairs` whose windows hold about `max_values` values."""
+    count = max(max_values // (fold.p * (1 + fold.history)), fold.constants.min_window_count)
+    return pairs.subsample(count)
+
+
 def get_windows(fold: Fold, pairs: LaggedPairs, max_values: int) -> NDArray:
     """[n, 1 + history, p], the frames x(t + τ), x(t), x(t − τ), ... of a subsample of the pairs."""
-    count = max(max_values // (fold.p * (1 + fold.history)), fold.constants.min_window_count)
-    rows = pairs.subsample(count).rows
+    rows = select_window_pairs(fold, pairs, max_values).rows
     return pairs.source.frames[rows[:, None] + pairs.lag * (1 - np.arange(1 + fold.history))]
 
 

@@ -84,9 +84,7 @@ class Evaluation(Memoizing):
         """The counted transitions, if the states are discrete and few."""
         return count_transitions(self.model, self.fold, self.all_pairs)
 
-    @cached_property
-    def information(self) -> Information:
-        """J; exact, from the counted transitions, where there are any."""
+    def _estimate_information(self, has_degeneracy: bool) -> Information:
         model = self.model
         if self.transitions:
             return self.transitions.estimate_information(model.q)
@@ -94,7 +92,19 @@ class Evaluation(Memoizing):
         dimensions = min(model.q, count_dimensions(self.fold))
         states = self.macro_states
         markov = model.step(states.current) if jacobians and model.history > 1 else None
-        return estimate_information(*states, jacobians, dimensions, self.fold.constants, markov)
+        return estimate_information(
+            *states, jacobians, dimensions, self.fold.constants, markov, has_degeneracy
+        )
+
+    @cached_property
+    def information(self) -> Information:
+        """J and its terms; exact, from the counted transitions, where there are any."""
+        return self._estimate_information(has_degeneracy=True)
+
+    @cached_property
+    def j(self) -> float:
+        """`information.j`, without the cost of the other terms."""
+        return self._estimate_information(has_degeneracy=False).j
 
     @property
     def group_ids(self) -> Indices:
@@ -102,17 +112,26 @@ class Evaluation(Memoizing):
         return (self.transitions.pairs if self.transitions else self.pairs).group_ids
 
     @cached_property
-    def prediction(self) -> PredictionScores:
+    def _errors(self) -> tuple[Array, Array]:
+        """The one-step MAE [channel] in the data's units, and the loss [pair]."""
         predicted = self.model.decode(self.model.predict_macro(self.macro_history, "first"))
         actual = self.pairs.get_frames(1)
-        errors = np.abs(predicted - actual).mean(0)
-        loss = float(compute_losses(predicted, actual, self.fold).mean())
-        return PredictionScores(
-            float(errors.mean()),
-            float((errors / self.fold.normalization.scale).mean()),
-            loss,
-            compute_skill(loss, self.fold.derive(_compute_constant_loss, self.pairs)),
-        )
+        return np.abs(predicted - actual).mean(0), compute_losses(predicted, actual, self.fold)
+
+    @property
+    def losses(self) -> Array:
+        """[pair], the one-step prediction loss."""
+        return self._errors[1]
+
+    @cached_property
+    def prediction(self) -> PredictionScores:
+        errors, loss = self._errors[0], float(self.losses.mean())
+        nmae = float((errors / self.fold.normalization.scale).mean())
+        return PredictionScores(float(errors.mean()), nmae, loss, self.compute_skill(loss))
+
+    def compute_skill(self, loss: float) -> float:
+        """The skill of a mean `loss` on these pairs."""
+        return compute_skill(loss, self.fold.derive(_compute_constant_loss, self.pairs))
 
     @cached_property
     def rollout_errors(self) -> Array:

@@ -1,7 +1,8 @@
 """The interface of a measure, and the registry of measures."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from importlib import import_module
 from pkgutil import iter_modules
@@ -11,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nisrun import measures
-from nisrun.core.columns import Column, register_columns
+from nisrun.core.columns import Column, check_column_names, register_columns
 from nisrun.core.config import AnalysisConfig
-from nisrun.core.errors import NisrunError
+from nisrun.core.errors import NisrunError, SettingError, format_traceback
 from nisrun.core.measure_constants import MeasureConstants
+from nisrun.core.plugins import is_built_in
 from nisrun.core.registry import Registry
 from nisrun.core.types import Array, Indices, Row
 from nisrun.data.pairs import LaggedPairs
@@ -124,7 +126,10 @@ class Measure:
 
 
 def convert_errors_to_notes(evaluate: Evaluator) -> Evaluator:
-    """`evaluate`, with each exception turned into a result that has a note and no values."""
+    """`evaluate`, with each exception turned into a result that has a note and no values.
+
+    A plugin's exception also raises a warning with its traceback.
+    """
 
     @wraps(evaluate)
     def evaluate_or_explain(inputs: MeasureInput) -> MeasureResult:
@@ -133,6 +138,8 @@ def convert_errors_to_notes(evaluate: Evaluator) -> Evaluator:
         except NisrunError as error:
             return MeasureResult({}, note=str(error))
         except Exception as error:
+            if not is_built_in(evaluate):
+                warnings.warn(f"A measure failed.\n{format_traceback(error)}", RuntimeWarning, 1)
             return MeasureResult({}, note=f"Failed with {type(error).__name__}: {error}")
 
     return evaluate_or_explain
@@ -162,16 +169,49 @@ def combine_measures(name: str, *parts: Measure) -> Measure:
 MEASURES: Registry[Measure] = Registry("measure")
 
 
+def _import_built_in_measures() -> None:
+    for module in iter_modules(measures.__path__):  # each one registers itself
+        import_module(f"{measures.__name__}.{module.name}")
+
+
+def _is_built_in_measure(measure: Measure) -> bool:
+    return all(is_built_in(part.evaluate) for part in measure.parts or [measure])
+
+
+def _protect_built_in_columns(measure: Measure) -> Measure:
+    """A plugin's measure that raises if it returns a value for a built-in column."""
+
+    @wraps(measure.evaluate)
+    def evaluate_and_check(inputs: MeasureInput) -> MeasureResult:
+        result = measure.evaluate(inputs)
+        check_column_names(result.values)
+        return result
+
+    parts = [_protect_built_in_columns(part) for part in measure.parts]
+    return replace(measure, evaluate=evaluate_and_check, parts=parts)
+
+
 def register_measure(measure: Measure) -> Measure:
-    """Make `measure` and its columns known to every analysis, and return it."""
+    """Make `measure` and its columns known to every analysis, and return it.
+
+    A plugin's measure may take neither the name nor a column of a built-in one.
+    """
+    if _is_built_in_measure(measure):
+        register_columns(*measure.columns, is_built_in=True)
+        return MEASURES.register(measure.name, measure)
+    _import_built_in_measures()
+    if measure.name in MEASURES and _is_built_in_measure(MEASURES[measure.name]):
+        raise SettingError(
+            f"A plugin may not replace the built-in measure {measure.name}: rename it."
+        )
     register_columns(*measure.columns)
-    return MEASURES.register(measure.name, measure)
+    MEASURES.register(measure.name, _protect_built_in_columns(measure))
+    return measure
 
 
 def select_measures(scope: str, names: Iterable[str] = ("all",)) -> list[Measure]:
     """The measures of `scope` that are among `names`; the name `all` stands for each of them."""
-    for module in iter_modules(measures.__path__):  # each built-in one registers itself
-        import_module(f"{measures.__name__}.{module.name}")
+    _import_built_in_measures()
     available: Registry[Measure] = Registry("measure in measures.compare")
     for measure in sorted(MEASURES.values(), key=lambda each: each.name):
         if measure.scope == scope:

@@ -22,6 +22,7 @@ class Architecture:
         warm: Whether the networks start as zero corrections to a linear model.
         time_slices: Above 1, a flow is a `SpaceTimeFlow`.
         wide_decoder: Whether a warm flow decodes a site from the macro states of 3 × 3 sites.
+        user_parts: Those of `flow`, `dynamics` and `loss` that a user supplies.
     """
 
     codec: CodecName
@@ -37,6 +38,7 @@ class Architecture:
     squash: bool
     time_slices: int = 1
     wide_decoder: bool = False
+    user_parts: tuple[str, ...] = ()
 
     @property
     def has_bottleneck(self) -> bool:
@@ -56,17 +58,18 @@ class Architecture:
         return self.couplings * total + further_inputs * self.hidden
 
     def count_parameters(self, q: int | None = None) -> int:
-        """The trainable weights; at q macro dimensions, without those that only pad the width."""
+        """The built-in weights; at q macro dimensions, without those that only pad the width."""
         widths = (*self.widths[:-1], q // self.site_count) if q else self.widths
         total, hidden = 0, self.hidden
         for inputs, width in pairwise((self.channels, *widths)):
-            if self.codec == "flow":
+            if self.codec == "flow" and "flow" not in self.user_parts:
                 total += self._count_flow_parameters(inputs, width)
             elif self.codec == "variational":
                 total += MLP.count_parameters(inputs, hidden, 2 * width)
                 total += MLP.count_parameters(width, hidden, inputs)
             neighbors = len(NEIGHBORHOOD) if self.lattice else 1
-            total += (1 + self.plus) * MLP.count_parameters(neighbors * width, hidden, width)
+            if "dynamics" not in self.user_parts:
+                total += (1 + self.plus) * MLP.count_parameters(neighbors * width, hidden, width)
         return total
 
     def match_size(self, codec: CodecName, widths: tuple[int, ...]) -> "Architecture":

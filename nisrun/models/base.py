@@ -88,7 +88,10 @@ class MacroModel(ABC):
 
     @abstractmethod
     def compute_encoder_jacobians(self, x: NDArray, output_count: int | None = None) -> Array:
-        """∂yᵢ/∂xⱼ in the data's units as [n, i, j], for the first `output_count` variables."""
+        """∂yᵢ/∂xⱼ in the data's units as [n, i, j], for the first `output_count` variables.
+
+        They are 0 for an encoder without gradients, such as a majority rule.
+        """
 
     def compute_log_volume(self, y: NDArray) -> float:
         """The mean of ln |det ∂f/∂y| over y [n, q], without a final tanh."""

@@ -1,5 +1,7 @@
 """Encoders from a state u [replica, row, inputs] to a macro state y [..., width], with decoders."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -11,7 +13,8 @@ from nisrun.models.dynamics import NEIGHBORHOOD, gather_neighbors
 from nisrun.models.layers import MLP, assign_array, create_prefix_mask
 
 
-def _pad_features(y: Tensor, width: int) -> Tensor:
+def pad_features(y: Tensor, width: int) -> Tensor:
+    """y [..., ≤ width] followed by zeros, as [..., width]."""
     return y if y.shape[-1] == width else functional.pad(y.mT, (0, 0, 0, width - y.shape[-1])).mT
 
 
@@ -46,6 +49,24 @@ class Codec(nn.Module):
 
     def decode(self, y: Tensor, noise: Tensor | None = None) -> Tensor:
         return y
+
+
+class InvertibleCodec(Codec):
+    """y is the first coordinates of an invertible map ψ, which `forward` and `inverse` compute."""
+
+    def inverse(self, v: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def encode(self, u: Tensor) -> Tensor:
+        return self(u)[..., : self.width] * self.latent_mask
+
+    def decode(self, y: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Fill the dropped coordinates with `noise` [..., ≥ inputs], or with zeros, and invert."""
+        v = pad_features(y, self.inputs)
+        if noise is not None:
+            dropped = 1 - pad_features(self.latent_mask, self.inputs)
+            v = torch.addcmul(v, noise[..., : self.inputs], dropped)
+        return self.inverse(v)
 
 
 class AffineCoupling(nn.Module):
@@ -96,7 +117,7 @@ class NeighborhoodCoupling(AffineCoupling):
         return gather_neighbors((u * self.mask)[..., : self.width], self.lattice)
 
 
-class Flow(Codec):
+class Flow(InvertibleCodec):
     """A RealNVP flow ψ whose first coordinates are the macro state (Dinh et al. 2017).
 
     In a warm flow the last coupling moves only dropped coordinates, so encoding skips it.
@@ -154,14 +175,6 @@ class Flow(Codec):
     def encode(self, u: Tensor) -> Tensor:
         return self(u, -1 if self.warm else None)[..., : self.width] * self.latent_mask
 
-    def decode(self, y: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Fill the dropped coordinates with `noise` [..., ≥ inputs], or with zeros, and invert."""
-        v = _pad_features(y, self.inputs)
-        if noise is not None:
-            dropped = 1 - _pad_features(self.latent_mask, self.inputs)
-            v = torch.addcmul(v, noise[..., : self.inputs], dropped)
-        return self.inverse(v)
-
 
 class SpaceTimeFlow(Codec):
     """A cold flow that is shared by the time slices of a state, and then one across the slices.
@@ -217,6 +230,13 @@ class SpaceTimeFlow(Codec):
         return self._move_slices_to_features(self.space.decode(slices, noise))
 
 
+class Posterior(NamedTuple):
+    """A draw y = μ + σ · noise, and KL(N(μ, σ²) ‖ N(0, I)) [replica, row] in nats."""
+
+    sample: Tensor
+    divergence: Tensor
+
+
 class Variational(Codec):
     """A Gaussian encoder and a separate decoder, each a correction to the linear projection."""
 
@@ -240,15 +260,14 @@ class Variational(Codec):
         mean = torch.addcmul(u[..., : self.width], shift, gain) * self.latent_mask
         return mean, log_std.clamp(-8, 8) + (gain / 2 + 1e-8).log()
 
-    def sample(self, u: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """A draw y = μ + σ · noise, and KL(N(μ, σ²) ‖ N(0, I)) [replica, row] in nats."""
+    def sample(self, u: Tensor, noise: Tensor) -> Posterior:
         mean, log_std = self._compute_posterior(u)
         mask, std = self.latent_mask, log_std.exp()
         divergence = ((mean**2 + std**2 - 1) / 2 - log_std) * mask
-        return mean + std * noise[..., : self.width] * mask, divergence.sum(-1)
+        return Posterior(mean + std * noise[..., : self.width] * mask, divergence.sum(-1))
 
     def encode(self, u: Tensor) -> Tensor:
         return self._compute_posterior(u)[0]
 
     def decode(self, y: Tensor, noise: Tensor | None = None) -> Tensor:
-        return torch.addcmul(_pad_features(y, self.inputs), self.decoder(y), self.gain)
+        return torch.addcmul(pad_features(y, self.inputs), self.decoder(y), self.gain)

@@ -1,8 +1,10 @@
 """A whole network: a fixed linear layer, then one level of codec and dynamics for each scale."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +34,11 @@ class Level(nn.Module):
         self.dynamics = Dynamics(*arguments)
         self.backward_dynamics = Dynamics(*arguments) if a.plus else None
 
+    def list_dynamics(self) -> dict[str, Dynamics]:
+        """f as `forward`, and g as `backward` if there is one."""
+        directions = {"forward": self.dynamics, "backward": self.backward_dynamics}
+        return {name: dynamics for name, dynamics in directions.items() if dynamics}
+
 
 class Network(nn.Module):
     """Maps between standardised micro states x [replica, row · site, channels] and macro states.
@@ -41,6 +48,8 @@ class Network(nn.Module):
         logit_gain, logit_offset: [replica, 1, channels], from a decoded discrete state to logits.
         threshold: The same shape: the standardised value above which a discrete channel is on.
         mean_count: The same shape: each count channel's mean, in its standard deviations.
+        user_modules: A user's parts, by their stored names. See `user_parts`.
+        user_term: A user's term of the loss.
     """
 
     basis: Tensor
@@ -56,6 +65,9 @@ class Network(nn.Module):
         sizes = pairwise((channels, *architecture.widths))
         self.levels = [Level(architecture, replica_count, *size) for size in sizes]
         self.layers = nn.ModuleList(self.levels)
+        self.user_modules: dict[str, nn.Module] = {}
+        self.user_term: Callable[[Any], Tensor] | None = None
+        self._fixed_parameters: list[Tensor] = []
         for name in ("basis", "inverse_basis"):
             self.register_buffer(name, torch.eye(channels).repeat(replica_count, 1, 1))
         self.register_buffer("logit_gain", torch.ones(replica_count, 1, channels))
@@ -64,7 +76,7 @@ class Network(nn.Module):
 
     @classmethod
     def stack(cls, networks: Sequence["Network"]) -> "Network":
-        """One network with the buffers of these as its replicas, for `bind_parameters`."""
+        """One network with the buffers of these as its replicas, for `bind_weights`."""
         stacked = cls(networks[0].architecture, len(networks))
         stacked.load_buffers(networks)
         return stacked
@@ -75,22 +87,51 @@ class Network(nn.Module):
             target.copy_(torch.cat(sources))
 
     def copy_levels(self, level_count: int) -> "Network":
-        """An independent copy with only the first `level_count` levels."""
-        copy = Network(replace(self.architecture, widths=self.architecture.widths[:level_count]))
-        copy.load_state_dict(self.state_dict(), strict=False)
-        return copy
+        """An independent copy with only the first `level_count` levels, and no user's loss term."""
+        network = copy.deepcopy(self, {id(self.user_term): None})
+        widths = self.architecture.widths[:level_count]
+        network.architecture = replace(self.architecture, widths=widths)
+        del network.levels[level_count:], network.layers[level_count:]
+        prefixes = tuple(f"level{index}." for index in range(level_count))
+        modules = network.user_modules.items()
+        network.user_modules = {k: module for k, module in modules if k.startswith(prefixes)}
+        return network
 
-    def split_parameters(self, flat: Tensor) -> list[Tensor]:
-        """Views of `flat` [replica, ≥ weights] in the shapes and the order of `parameters()`."""
-        shapes = [parameter.shape[1:] for parameter in self.parameters()]
-        sizes = [shape.numel() for shape in shapes]
+    def add_user_module(self, name: str, module: nn.Module) -> nn.Module:
+        """Track the state of `module`. Its parameters that need no gradient stay fixed."""
+        self.user_modules[name] = module
+        self._fixed_parameters += [each for each in module.parameters() if not each.requires_grad]
+        return module
+
+    def list_trained_parameters(self) -> list[nn.Parameter]:
+        fixed = set(map(id, self._fixed_parameters))
+        return [parameter for parameter in self.parameters() if id(parameter) not in fixed]
+
+    def _list_user_buffers(self) -> list[Tensor]:
+        return [buffer for module in self.user_modules.values() for buffer in module.buffers()]
+
+    def flatten_weights(self) -> Tensor:
+        """[weight]: one replica's trained parameters, then the buffers of a user's modules.
+
+        Those buffers, such as a BatchNorm's running moments, also change in training.
+        """
+        tensors = *self.list_trained_parameters(), *self._list_user_buffers()
+        return torch.cat([tensor.detach().flatten().float() for tensor in tensors])
+
+    def split_weights(self, flat: Tensor) -> list[Tensor]:
+        """Views of `flat` [replica, ≥ weight], in the order of `flatten_weights`."""
+        tensors = *self.list_trained_parameters(), *self._list_user_buffers()
+        sizes = [tensor.numel() // len(flat) for tensor in tensors]
         pieces = flat[:, : sum(sizes)].split(sizes, dim=1)
-        return [piece.view(-1, *shape) for shape, piece in zip(shapes, pieces, strict=True)]
+        return [piece.view(tensor.shape) for tensor, piece in zip(tensors, pieces, strict=True)]
 
-    def bind_parameters(self, flat: Tensor) -> None:
+    def bind_weights(self, flat: Tensor) -> None:
         """Make the parameters views of `flat`, so that one operation on it updates them all."""
-        for parameter, view in zip(self.parameters(), self.split_parameters(flat), strict=True):
+        views, parameters = self.split_weights(flat), self.list_trained_parameters()
+        for parameter, view in zip(parameters, views, strict=False):
             parameter.data = view
+        for buffer, view in zip(self._list_user_buffers(), views[len(parameters) :], strict=True):
+            buffer.copy_(view)
 
     def project(self, x: Tensor) -> Tensor:
         return multiply_matrix(x, self.basis)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from nisrun.core.types import Array
@@ -26,7 +26,7 @@ class NetworkModel(MacroModel):
     Attributes:
         is_untrained: Whether the network is still the linear model that it started as.
         heads: For a step mode, a linear read-out [1 + q / sites + hidden, q / sites] of a
-            constant, the macro state and the last hidden layer of f. It is added to f.
+            constant, the macro state and the features of f. It is added to f.
         decoder_rng: If given, a flow decodes with N(0, 1) in its dropped coordinates, not with 0.
     """
 
@@ -53,7 +53,10 @@ class NetworkModel(MacroModel):
         return self.is_untrained and not head[1 + self._site_width :].any()
 
     def count_parameters(self) -> int:
-        return self.architecture.count_parameters(self.q)
+        modules = nn.ModuleList(self.network.user_modules.values())
+        return self.architecture.count_parameters(self.q) + sum(
+            map(Tensor.numel, modules.parameters())
+        )
 
     def replace_heads(self, heads: dict[StepMode, NDArray]) -> "NetworkModel":
         model = replace(self, heads=self.heads | heads)
@@ -115,6 +118,17 @@ class NetworkModel(MacroModel):
             return self._join_regressors(sites, dynamics.compute_features(sites))[0]
 
         return self._map_chunks(compute_chunk, y)
+
+    def compute_readout(self, regressor_count: int) -> Array:
+        """[regressor, q / sites], the head that equals f without its tanh.
+
+        f is affine in the regressors, so this is its value at 0 and its change along each one.
+        """
+        width, points = self._site_width, torch.eye(regressor_count)[None]
+        y = functional.pad(points[..., 1 : 1 + width], (0, self.architecture.widths[-1] - width))
+        steps = self.network.levels[-1].dynamics(y, points[..., 1 + width :].mT, squash=False)
+        readout = steps[0, :, :width].double().numpy()
+        return np.vstack([readout[:1], readout[1:] - readout[:1]])
 
     def _step_tensor(self, y: Tensor, mode: StepMode, squash: bool = True) -> Tensor:
         dynamics, y = self.network.levels[-1].dynamics, self._to_sites(y)

@@ -1,6 +1,7 @@
 """A model whose macro step and decoder are regressions on the output of any encoder."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -90,10 +91,10 @@ class RegressionModel(MacroModel):
         return super().compute_log_volume(y[:1] if self.is_step_linear else y)
 
     def compute_encoder_jacobians(self, x: NDArray, output_count: int | None = None) -> Array:
-        jacobians = compute_jacobians(
-            lambda at: _call_module(self.encoder, at),
-            self.normalization.apply(x),
-            output_count or self.q,
-            CHUNK_ROWS,
-        )
+        points, count = self.normalization.apply(x), output_count or self.q
+        try:
+            encode = partial(_call_module, self.encoder)
+            jacobians = compute_jacobians(encode, points, count, CHUNK_ROWS)
+        except RuntimeError:  # a user's encoder that autograd cannot follow
+            jacobians = np.zeros((len(x), count, self.p))
         return jacobians / self.normalization.scale

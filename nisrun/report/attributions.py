@@ -13,6 +13,7 @@ from nisrun.report.formatting import describe_truncation, format_number
 from nisrun.storage.records import JobRecord
 
 MAX_CHANNELS, MAX_VARIABLES, MAX_GROUPS, MAX_STATES = 20, 8, 16, 32
+NO_GRADIENTS = "The encoder has no gradients, so its variables have no attributions."
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def _build_group_table(channel_groups: list[str], shares: AttributionColumns) ->
 
 
 def _build_attribution_section(record: JobRecord) -> Section:
+    if not len(record.arrays["attributions"]):
+        return Section("Attributions of the macro variables", NO_GRADIENTS)
     shares, channels = compute_channel_shares(record), record.texts["channels"]
     groups = record.texts.get("channel_groups")
     tables = [_build_group_table(groups, shares)] if groups else []

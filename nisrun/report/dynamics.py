@@ -1,4 +1,4 @@
-"""The fitted model's macro time series, predictions and training curves."""
+"""The fitted model's macro time series and predictions."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,13 @@ from nisrun.io.messages import format_count
 from nisrun.report.attributions import normalize_attributions
 from nisrun.report.blocks import Chart, Section
 from nisrun.report.charts import create_axes, render_chart, set_integer_ticks
-from nisrun.report.rows import get_lag, has_value
-from nisrun.report.style import BLACK, BLUE, GREEN, PALETTE, VERMILION
+from nisrun.report.rows import get_lag
+from nisrun.report.style import BLACK, BLUE, PALETTE, VERMILION
+from nisrun.report.training import build_training_section
 from nisrun.storage.records import JobRecord
 
 MAX_FRAMES, MAX_TRAJECTORIES, MAX_VARIABLES = 300, 12, 5
-MAX_CHANNELS, MAX_STEPS, MAX_CURVE_POINTS = 2, 60, 300
+MAX_CHANNELS, MAX_STEPS = 2, 60
 
 
 def _select_macro_segments(record: JobRecord) -> list[NDArray]:
@@ -80,7 +81,7 @@ def _build_channel_chart(record: JobRecord, channel: int) -> Chart:
 
 
 def _build_prediction_charts(record: JobRecord) -> Iterator[Chart]:
-    shares = normalize_attributions(record.arrays["attributions"]).mean(0)
+    shares = normalize_attributions(record.arrays["attributions"]).sum(0)
     for channel in np.argsort(-shares, kind="stable")[:MAX_CHANNELS]:
         yield _build_channel_chart(record, int(channel))
     axes, errors = create_axes("horizon", "mae"), record.arrays["rollout_mae"]
@@ -91,17 +92,6 @@ def _build_prediction_charts(record: JobRecord) -> Iterator[Chart]:
     yield render_chart(axes, "Rollout error", caption)
 
 
-def _build_training_chart(record: JobRecord, column: str, title: str, y_label: str) -> Chart:
-    axes = create_axes("step", y_label)
-    for scale, color, marker in (("macro", BLUE, "o"), ("micro", GREEN, "s")):
-        rows = [row for row in record.tables["curves"] if row["scale"] == scale]
-        rows = rows[:: len(rows) // MAX_CURVE_POINTS + 1]
-        steps, values = ([row[key] for row in rows] for key in ("step", column))
-        axes.plot(steps, values, color=color, marker=marker if len(rows) < 30 else "", label=scale)
-    set_integer_ticks(axes)
-    return render_chart(axes, title)
-
-
 def build_dynamics_sections(record: JobRecord) -> Iterator[Section]:
     condition_note = " This is the first condition's model." if "contrast" in record.tables else ""
     if "macro" in record.arrays:
@@ -110,18 +100,5 @@ def build_dynamics_sections(record: JobRecord) -> Iterator[Section]:
         text = "The macro model on a held-out segment, for the channels with the most attribution."
         charts = list(_build_prediction_charts(record))
         yield Section("Predictions against data", text + condition_note, charts)
-    if "curves" in record.tables:
-        is_discrete = has_value(record.tables["summary"][0], "log_loss")
-        loss_label = "Log-loss (nats)" if is_discrete else "Error (standard units)"
-        charts = [
-            _build_training_chart(record, "error", "Validation error", loss_label),
-            _build_training_chart(
-                record, "j_validation", "Held-out information", "Nats per dimension"
-            ),
-        ]
-        text = (
-            "The best weights are kept, which need not be the last. A model that was only "
-            "fitted in closed form has no curve. The held-out information is a fast, low "
-            "estimate of J that guides the training."
-        )
-        yield Section("Training", text + condition_note, charts)
+    if any(row["step"] for row in record.tables.get("curves", ())):
+        yield build_training_section(record, condition_note)

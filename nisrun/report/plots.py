@@ -5,7 +5,8 @@ from io import BytesIO
 import numpy as np
 from matplotlib.figure import Figure
 
-from nisrun.report.attributions import compute_channel_shares
+from nisrun.core.errors import SettingError
+from nisrun.report.attributions import NO_GRADIENTS, compute_channel_shares
 from nisrun.report.charts import CHART_WIDTH, PLOT_HEIGHT
 from nisrun.report.rows import normalize_record
 from nisrun.report.scale_map import MAP_TITLES, compute_map_height, draw_scale_map
@@ -60,6 +61,8 @@ def plot_attributions(record: JobRecord) -> Figure:
     A share is the mean over the macro variables; the shares of all channels sum to 1. A contrast
     gets a bar for each condition.
     """
+    if not len(record.arrays["attributions"]):
+        raise SettingError(NO_GRADIENTS)
     shares, channels = compute_channel_shares(record), record.texts["channels"]
     order, bar_count = shares.rank_rows(), len(shares.means)
     positions, bar_height = np.arange(len(order)), 0.8 / bar_count

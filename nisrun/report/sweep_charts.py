@@ -84,8 +84,18 @@ def _build_key_section(rows: list[Row], key: str, other_keys: list[str]) -> Sect
     return Section(f"Against {format_key(key)}", _describe_charts(rows, key, len(lines)), charts)
 
 
+def _label_fitted_models(rows: list[Row]) -> list[Row]:
+    """The rows, with a `model` that also names what was fitted wherever that is another model."""
+    labels = {}
+    for model in {row["model"] for row in rows}:
+        fitted = sorted({row.get("fitted_model") or model for row in rows if row["model"] == model})
+        labels[model] = model if fitted == [model] else f"{'/'.join(fitted)} ({model})"
+    return [row | {"model": labels[row["model"]]} for row in rows]
+
+
 def build_sweep_sections(rows: list[Row], keys: list[str]) -> Iterator[Section]:
     """A section for each of the MAX_KEYS `keys` with the most values in the successful `rows`."""
+    rows = _label_fitted_models(rows)
     counts = {key: len({format_setting(row[key]) for row in rows}) for key in keys}
     varying_keys = sorted((key for key in keys if counts[key] > 1), key=lambda key: -counts[key])
     x_keys = [key for key in varying_keys if key != "condition"]

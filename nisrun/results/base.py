@@ -58,7 +58,8 @@ class Result:
     def attributions(self) -> "pd.DataFrame":
         """[macro variable, channel]: mean absolute integrated gradients, in the variable's units.
 
-        Only the first 64 variables have a row. A contrast has those of its first condition.
+        Only the first 64 variables have a row, and none if the encoder has no gradients. A
+        contrast has those of its first condition.
         """
         import pandas as pd
 

@@ -1,5 +1,6 @@
 """A fitted model as users hold it: with its channels' names and its measures."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -10,9 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from torch import nn
 
 from nisrun.analysis.result import AnalysisResult
+from nisrun.core.config import Factory
 from nisrun.core.errors import DataError, SettingError
 from nisrun.core.file_config import FileConfig
 from nisrun.core.types import Row
@@ -63,9 +64,9 @@ class Fit(Result):
         )
 
     @classmethod
-    def read_group(cls, group: h5py.Group, encoder: nn.Module | None = None) -> "Fit":
+    def read_group(cls, group: h5py.Group, factories: Mapping[str, Factory]) -> "Fit":
         """The model of a saved file or of a job. A model file of format 1 has no record."""
-        (model, stored), record = read_model(group, encoder), read_record(group)
+        (model, stored), record = read_model(group, factories), read_record(group)
         record.tables.setdefault("summary", [{"status": "ok", **stored["summary"]}])
         record.texts.setdefault("channels", stored["channels"])
         return cls(

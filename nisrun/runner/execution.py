@@ -1,14 +1,14 @@
 """Run a batch of jobs in one process, sharing their data and training their models together."""
 
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nisrun.analysis.dispatch import list_known_tasks, run_analysis
-from nisrun.core.errors import DataError, NisrunError, StoreError
+from nisrun.analysis.model_selection import fit_models
+from nisrun.core.errors import DataError, NisrunError, StoreError, format_traceback
 from nisrun.results.base import LazyRecord
 from nisrun.results.fit import Fit
 from nisrun.runner.ground_truth import add_ground_truth
@@ -21,14 +21,15 @@ from nisrun.storage.checkpoints import Checkpoints
 from nisrun.storage.records import get_job_path, write_record
 from nisrun.storage.row_checkpoint import RowCheckpoint
 from nisrun.training.device import limit_threads, resolve_device
+from nisrun.training.results import TrainingResult
 from nisrun.training.task import Task
-from nisrun.training.trainer import Trainer, TrainingResult
+from nisrun.training.trainer import Trainer
 
 
 def _train_once(tasks: list[Task], trainer: Trainer) -> dict[Task, TrainingResult]:
     """The result of each task. Those that differ only in their test pairs share a training."""
     distinct = {task.training_key: task for task in tasks}
-    results = trainer.train(distinct.values())
+    results = fit_models(distinct.values(), trainer)
     return {task: replace(results[distinct[task.training_key]], task=task) for task in tasks}
 
 
@@ -45,7 +46,7 @@ class JobBatchRunner:
     thread_count: int
     auto_device: str
     on_memory: Callable[[float], None]
-    on_steps: Callable[[int], None]
+    on_round: Callable[[int, str], None]
     on_end: Callable[[str, str], None]
 
     def __post_init__(self) -> None:
@@ -55,7 +56,7 @@ class JobBatchRunner:
 
     def run_jobs(self, specs: list[JobSpec]) -> None:
         checkpoints = Checkpoints(self.output_directory / "checkpoints", self._hasher.code_hash)
-        trainer = Trainer("cpu", self.thread_count, checkpoints, self.on_steps)
+        trainer = Trainer("cpu", self.thread_count, checkpoints, self.on_round)
         started = time.perf_counter()
         tasks: dict[JobSpec, list[Task]] = {}
         for spec in specs:
@@ -88,7 +89,7 @@ class JobBatchRunner:
             cause = str(error) if is_expected else f"{type(error).__name__}: {error}"
             if isinstance(error, MemoryError):
                 cause = f"Out of memory. {error}"
-            trace = "" if is_expected else traceback.format_exc()
+            trace = format_traceback(error)
             self.on_end(spec.id, spec.write_failure(self.output_directory, cause, trace))
 
     def _load_source(self, spec: JobSpec) -> Source:

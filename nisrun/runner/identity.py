@@ -9,6 +9,7 @@ from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
 
+from nisrun.core.config import USER_PARTS
 from nisrun.core.errors import NisrunError
 from nisrun.core.plugins import import_object
 from nisrun.io.arrays import check_total_size
@@ -49,8 +50,9 @@ def list_hashed_sources() -> dict[str, Path]:
     prefix = f"{package.as_posix()}/"  # Path.relative_to would take most of the time
     sources = {path.as_posix().removeprefix(prefix): path for path in package.rglob("*.py")}
     sources |= {f"data_gen/{path.name}": path for path in simulators.glob("*.py")}
-    # The null test reads this file; every other setting is part of a job's config.
-    sources["conf/train/default.yaml"] = Path(str(files("nisrun.conf") / "train/default.yaml"))
+    # The null test reads these files; every other setting is part of a job's config.
+    for name in ("train/default.yaml", "model/linear.yaml"):
+        sources[f"conf/{name}"] = Path(str(files("nisrun.conf") / name))
     return {
         name: path
         for name, path in sources.items()
@@ -63,10 +65,9 @@ def compute_code_hash() -> str:
 
 
 def import_user_modules(job: Job) -> list[str]:
-    """Import the job's plugins, encoder and user simulator, and return their modules' names."""
+    """Import the job's plugins, model parts and user simulator, and return their modules' names."""
     objects = dict.fromkeys(job.plugins, "plugins")
-    if job.model.encoder:
-        objects[job.model.encoder] = "model.encoder"
+    objects |= {name: f"model.{part}" for part in USER_PARTS if (name := getattr(job.model, part))}
     if job.target and not job.built_in:
         objects[job.target] = "sim._target_"
     modules = []

@@ -34,12 +34,14 @@ class JobProgress:
     """The progress of a command's jobs.
 
     Attributes:
+        training_status: The losses of the latest round of training, as one line.
         unsaved_errors: By job id, the errors whose failure record could not be written.
     """
 
     on_change: Callable[["JobProgress"], None] = lambda progress: None
     finished_count: int = 0
     step_count: int = 0
+    training_status: str = ""
     unsaved_errors: dict[str, str] = field(default_factory=dict)
 
     def record_end(self, job_id: str, unsaved_error: str) -> None:
@@ -71,7 +73,7 @@ def _run_worker(
         if number == signal.SIGINT or callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_IGN)
     extend_import_path(config.import_directories)
-    callbacks = (partial(send_message, kind) for kind in ("memory", "steps", "end"))
+    callbacks = (partial(send_message, kind) for kind in ("memory", "round", "end"))
     runner = JobBatchRunner(config.output_directory, thread_count, config.auto_device, *callbacks)
     runner.run_jobs(batch)
 
@@ -167,8 +169,9 @@ class _Scheduler:
             case "memory", estimate:
                 worker.peak_bytes = estimate
                 self.budget.record_estimate(worker.input_bytes, estimate)
-            case "steps", count:
-                self.progress.step_count += count
+            case "round", step_count, status:
+                self.progress.step_count += step_count
+                self.progress.training_status = status
             case "end", job_id, unsaved_error:
                 worker.finished_ids.add(job_id)
                 self.progress.record_end(job_id, unsaved_error)

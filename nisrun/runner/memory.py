@@ -25,9 +25,11 @@ def estimate_peak_memory(job: Job, frame_count: int, channel_count: int, value_b
     + MATRIX_ENTRY_BYTES · k · p · min(n, p) + WINDOW_ENTRY_BYTES · k · w²,
 
     where k folds are fitted: `scan.folds` if the job is cross-validated, and else 1. The window w
-    is p · (1 + history) where the history may exceed 1, and else 0.
+    is p · (1 + history) where the history may exceed 1, and else 0. A network has p in place of
+    min(n, p).
     """
     fold_count = job.scan.folds if job.is_cross_validated else 1
+    rank = channel_count if job.requires_network else min(frame_count, channel_count)
     constants, window = job.constants, 0
     if job.history == "auto":
         window = min((1 + constants.max_history) * channel_count, constants.max_window_values)
@@ -38,7 +40,7 @@ def estimate_peak_memory(job: Job, frame_count: int, channel_count: int, value_b
         + WINDOW_ENTRY_BYTES * fold_count * window**2
         + DATA_COPIES * value_bytes * frame_count * channel_count
         + FRAME_BYTES * frame_count
-        + MATRIX_ENTRY_BYTES * fold_count * channel_count * min(frame_count, channel_count)
+        + MATRIX_ENTRY_BYTES * fold_count * channel_count * rank
     )
 
 

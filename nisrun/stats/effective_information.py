@@ -122,6 +122,7 @@ def estimate_information(
     dimensions: int | None = None,
     constants: Constants = DEFAULT_CONSTANTS,
     markov_predicted: Array | None = None,
+    has_degeneracy: bool = True,
 ) -> Information:
     """Estimate J = E ln[det(Σ + D C Dᵀ) / det Σ] / 2q from held-out pairs.
 
@@ -140,6 +141,7 @@ def estimate_information(
         jacobians: D at given points. None declares f linear, so the last two terms cancel.
         dimensions: Takes the place of q in the division, if the data span fewer.
         markov_predicted: f(y), if `predicted` also has a linear term in earlier states.
+        has_degeneracy: False leaves that term NaN, which saves most of the time at a large q.
     """
     n, q = y.shape
     if n < 1.5 * q and jacobians is None and q > 2 * (size := _get_chunk_size(n)):
@@ -169,7 +171,7 @@ def estimate_information(
         block_starts = np.unique(mask.argmax(1))
         twice_ei += estimate_logdet_bias(white_next, block_starts, constants)
         twice_ei -= estimate_logdet_bias(white_residual, block_starts, constants)
-    if jacobians is None:
+    if jacobians is None or not (has_degeneracy or mask.all()):
         slopes = (predicted.T @ y / n * mask)[None]
     else:
         slopes = shrinkage * whitening.T @ jacobians(points) @ inverse_whitening.T
@@ -178,12 +180,15 @@ def estimate_information(
             if markov_predicted is not None:
                 predicted = shrinkage * (markov_predicted - markov_predicted.mean(0)) @ whitening
             twice_ei -= _compute_logdet(noise + compute_covariance(predicted))
-    singular_values = np.maximum(np.linalg.svd(slopes, compute_uv=False), floor)
+    degeneracy = np.nan
+    if has_degeneracy:
+        singular_values = np.maximum(np.linalg.svd(slopes, compute_uv=False), floor)
+        degeneracy = float(-np.log(singular_values).sum(1).mean() / q)
     influence = (np.square(white_next) - np.square(white_residual)).sum(1) / (2 * q)
     return Information(
         j=float(np.clip(twice_ei / (2 * q), 0, -np.log(floor))),
         determinism=float(-_compute_logdet(noise) / (2 * q)),
-        degeneracy=float(-np.log(singular_values).sum(1).mean() / q),
+        degeneracy=degeneracy,
         at_floor=bool((np.linalg.eigvalsh(noise) < 10 * floor**2).any()),
         influence=influence - influence.mean(),
     )

@@ -12,12 +12,13 @@ import torch
 
 from nisrun.storage.files import write_hdf5_atomically
 from nisrun.training.replica import Replica, TrainingState
+from nisrun.training.stages import list_stages
 
 INTERVAL_SECONDS = 10.0
 
 
 class Checkpoints:
-    """One file for each replica, written every ten seconds; short trainings write none.
+    """One file for each replica and stage, written every ten seconds; short trainings write none.
 
     Only the code that wrote a file reads it, as `code_hash` is part of its name.
     """
@@ -31,7 +32,10 @@ class Checkpoints:
     def _get_path(self, replica: Replica) -> Path:
         key = self.code_hash + replica.task.training_key
         digest = hashlib.sha256(key.encode()).hexdigest()[:20]
-        return self.directory / f"{digest}-{replica.index}"
+        return (
+            self.directory
+            / f"{digest}-{replica.index}-{list_stages(replica.task).index(replica.stage)}"
+        )
 
     def restore_replica(self, replica: Replica) -> None:
         if replica.state.is_done or not self.directory.is_dir():

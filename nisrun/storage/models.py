@@ -3,20 +3,18 @@
 Every stored name is spelt out here, so renaming a class or a field changes no file.
 """
 
-import copy
 import hashlib
 import json
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 import h5py
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nisrun.core.config import MODEL_NAMES
-from nisrun.core.errors import SettingError
+from nisrun.core.config import MODEL_NAMES, Factory
 from nisrun.data.folds import LossName, Normalization
 from nisrun.models.affine_model import AffineModel
 from nisrun.models.architecture import Architecture
@@ -29,6 +27,15 @@ from nisrun.models.network_model import LINEAR, NetworkModel
 from nisrun.models.perceptron import PerceptronEncoder
 from nisrun.models.radial_basis import RadialBasisNetwork
 from nisrun.models.regression_model import ClosedForm, RegressionModel
+from nisrun.models.user_parts import UserFlow, create_module, install_user_parts
+from nisrun.storage.user_modules import (
+    check_probe,
+    create_probe,
+    load_module_state,
+    require_factories,
+    serialize_module,
+)
+from nisrun.training.device import seed_user_code
 
 type Arrays = dict[str, NDArray]
 type Description = dict[str, Any]
@@ -54,6 +61,9 @@ def _name_codec_tensors(name: str, codec: Codec) -> dict[str, Tensor]:
     if isinstance(codec, SpaceTimeFlow):
         tensors |= _name_codec_tensors(f"{name}.space", codec.space)
         tensors |= _name_codec_tensors(f"{name}.time", codec.time)
+    if isinstance(codec, UserFlow):
+        tensors |= {f"{name}.offset": codec.offset, f"{name}.matrix": codec.matrix}
+        tensors[f"{name}.inverse_matrix"] = codec.inverse_matrix
     if isinstance(codec, Variational):
         tensors[f"{name}.gain"] = codec.gain
         tensors |= _name_mlp_tensors(f"{name}.encoder", codec.encoder)
@@ -72,14 +82,11 @@ def _name_network_tensors(network: Network) -> dict[str, Tensor]:
     for index, level in enumerate(network.levels):
         name = f"level{index}"
         tensors |= _name_codec_tensors(name, level.codec)
-        directions = {
-            f"{name}.forward": level.dynamics,
-            f"{name}.backward": level.backward_dynamics,
-        }
-        for prefix, dynamics in directions.items():
-            if dynamics:
-                tensors |= {f"{prefix}.linear": dynamics.matrix, f"{prefix}.gain": dynamics.gain}
-                tensors[f"{prefix}.offset"] = dynamics.offset
+        for direction, dynamics in level.list_dynamics().items():
+            prefix = f"{name}.{direction}"
+            tensors |= {f"{prefix}.linear": dynamics.matrix, f"{prefix}.gain": dynamics.gain}
+            tensors[f"{prefix}.offset"] = dynamics.offset
+            if isinstance(dynamics.mlp, MLP):
                 tensors |= _name_mlp_tensors(prefix, dynamics.mlp)
     return tensors
 
@@ -100,13 +107,18 @@ def _serialize_network(model: NetworkModel) -> tuple[Description, Arrays]:
         "squash": a.squash,
         "time_slices": a.time_slices,
         "wide_decoder": a.wide_decoder,
+        "user_parts": a.user_parts,
     }
     arrays = {name: t[0].numpy() for name, t in _name_network_tensors(model.network).items()}
+    for name, module in model.network.user_modules.items():
+        arrays |= serialize_module(f"user.{name}", module)
     arrays |= {str(mode): head.astype(np.float32) for mode, head in model.heads.items()}
     return {"architecture": architecture, "linear": model.is_untrained}, arrays
 
 
-def _deserialize_network(description: Description, arrays: Arrays, **fields: Any) -> NetworkModel:
+def _deserialize_network(
+    description: Description, arrays: Arrays, factories: Mapping[str, Factory], **fields: Any
+) -> NetworkModel:
     stored, is_untrained = description["architecture"], description["linear"]
     architecture = Architecture(
         codec=stored["codec"],
@@ -122,8 +134,13 @@ def _deserialize_network(description: Description, arrays: Arrays, **fields: Any
         squash=stored["squash"],
         time_slices=stored.get("time_slices", 1),  # this and the next are absent in format 1
         wide_decoder=stored.get("wide_decoder", False),
+        user_parts=tuple(stored.get("user_parts", ())),
     )
     network = Network(architecture)
+    parts = [part for part in architecture.user_parts if part != "loss"]  # a loss only trains
+    install_user_parts(network, require_factories(factories, parts), fields["q"])
+    for name, module in network.user_modules.items():
+        load_module_state(f"user.{name}", module, arrays, description["name"])
     for name, tensor in _name_network_tensors(network).items():
         assign_array(tensor, arrays[name])
     trained_name = MODEL_NAMES[architecture.codec] + ("plus" if architecture.plus else "")
@@ -147,7 +164,7 @@ def _name_module_tensors(encoder: nn.Module) -> tuple[str, dict[str, Tensor]]:
         return "low_rank", {name: getattr(encoder, name) for name in LOW_RANK_ARRAYS}
     if isinstance(encoder, PerceptronEncoder):
         return "mlp", {"projection": encoder.projection} | _name_mlp_tensors("mlp", encoder.mlp)
-    return "custom", encoder.state_dict()
+    return "custom", {}
 
 
 def _serialize_regression(model: RegressionModel) -> tuple[Description, Arrays]:
@@ -157,48 +174,38 @@ def _serialize_regression(model: RegressionModel) -> tuple[Description, Arrays]:
         for prefix, module in modules.items()
         for name, tensor in _name_module_tensors(module)[1].items()
     }
-    return {"kind": model.kind, "encoder": _name_module_tensors(model.encoder)[0]}, arrays
-
-
-def _load_custom_encoder(name: str, arrays: Arrays, template: nn.Module | None) -> nn.Module:
-    if template is None:
-        raise SettingError(
-            f"This model has the encoder {name}, whose code is not stored. Load it with "
-            "nisrun.load(path, model=module), where module has the same layers."
-        )
-    encoder = copy.deepcopy(template).cpu().float().eval().requires_grad_(False)
-    state = {k[8:]: torch.tensor(v) for k, v in arrays.items() if k.startswith("encoder.")}
-    try:
-        encoder.load_state_dict(state)
-    except RuntimeError as error:
-        raise SettingError(f"model does not have the layers of {name}: {error!s:.300}") from None
-    return encoder
+    if (encoder_type := _name_module_tensors(model.encoder)[0]) == "custom":
+        arrays |= serialize_module("encoder", model.encoder)
+    return {"kind": model.kind, "encoder": encoder_type}, arrays
 
 
 def _deserialize_regression(
-    description: Description, arrays: Arrays, template: nn.Module | None, **fields: Any
+    description: Description, arrays: Arrays, factories: Mapping[str, Factory], **fields: Any
 ) -> RegressionModel:
-    def create_module(prefix: str) -> ClosedForm:
+    def create_closed_form(prefix: str) -> ClosedForm:
         if description["encoder"] == "low_rank":
             return LowRankMap(*(arrays[f"{prefix}.{name}"] for name in LOW_RANK_ARRAYS))
         return RadialBasisNetwork(*(arrays[f"{prefix}.{name}"] for name in RADIAL_BASIS_ARRAYS))
 
     encoder: nn.Module
-    if description["encoder"] == "custom":
-        encoder = _load_custom_encoder(description["name"], arrays, template)
+    factories = require_factories(factories, ["encoder"] * (description["encoder"] == "custom"))
+    if factories:
+        p = len(fields["normalization"].mean)
+        encoder = create_module(factories["encoder"], p, fields["q"], "model.encoder")
+        load_module_state("encoder", encoder.requires_grad_(False), arrays, description["name"])
     elif description["encoder"] == "mlp":
         hidden = arrays["encoder.mlp.bias0"].shape[1]
         encoder = PerceptronEncoder(arrays["encoder.projection"], hidden, description["q"])
         for name, tensor in _name_module_tensors(encoder)[1].items():
             assign_array(tensor, arrays[f"encoder.{name}"])
     else:
-        encoder = create_module("encoder")
+        encoder = create_closed_form("encoder")
     return RegressionModel(
         name=description["name"],
         kind=description["kind"],
         encoder=encoder,
-        dynamics=create_module("dynamics"),
-        decoder=create_module("decoder"),
+        dynamics=create_closed_form("dynamics"),
+        decoder=create_closed_form("decoder"),
         **fields,
     )
 
@@ -222,6 +229,10 @@ def write_model(parent: h5py.Group, model: MacroModel, metadata: dict[str, Any])
     if model.history_head is not None:
         arrays["history"] = model.history_head
     arrays |= affine
+    if description.get("encoder") == "custom" or description.get("architecture", {}).get(
+        "user_parts"
+    ):
+        arrays |= create_probe(model)
     shapes = {name: array.shape for name, array in arrays.items()}
     description |= {
         "counts": model.is_count,
@@ -238,12 +249,12 @@ def write_model(parent: h5py.Group, model: MacroModel, metadata: dict[str, Any])
 
 
 def read_model(
-    parent: h5py.Group, encoder: nn.Module | None = None
+    parent: h5py.Group, factories: Mapping[str, Factory]
 ) -> tuple[MacroModel, dict[str, Any]]:
     """The model and its metadata.
 
     Args:
-        encoder: For a model with a user's encoder, a module with the same layers. It is copied.
+        factories: By part, the functions that create a user's modules, whose code is not stored.
     """
     group = parent["model"]
     text, weights, units = group["description"][()].decode(), group["weights"][:], group["units"][:]
@@ -256,10 +267,12 @@ def read_model(
     fields = {"q": description["q"], "normalization": Normalization(*units)}
     fields |= {"is_count": description.get("counts", False), "history_head": arrays.get("history")}
     model: MacroModel
-    if "architecture" in description:
-        model = _deserialize_network(description, arrays, **fields)
-    else:
-        model = _deserialize_regression(description, arrays, encoder, **fields)
+    with seed_user_code(0):
+        if "architecture" in description:
+            model = _deserialize_network(description, arrays, factories, **fields)
+        else:
+            model = _deserialize_regression(description, arrays, factories, **fields)
+    check_probe(model, arrays)
     if "affine.matrix" in arrays:
         model = AffineModel.from_model(model, arrays["affine.matrix"], arrays["affine.offset"])
     return model, description["about"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import h5py
 
-from nisrun.core.columns import COLUMNS, Column, register_columns
+from nisrun.core.columns import COLUMNS, Column
 from nisrun.core.errors import DataWarning, StoreError
 from nisrun.core.file_kinds import detect_file_kind
 from nisrun.core.types import Row
@@ -31,8 +31,9 @@ def is_report_current(output_directory: Path) -> bool:
 
 def register_stored_columns(file: h5py.File) -> None:
     """Register the columns of results.h5 that this process does not know, such as a plugin's."""
-    stored = json.loads(file.attrs.get("columns", "[]"))
-    register_columns(*(Column(**fields) for fields in stored if fields["name"] not in COLUMNS))
+    for fields in json.loads(file.attrs.get("columns", "[]")):
+        if fields["name"] not in COLUMNS:
+            COLUMNS.register(fields["name"], Column(**fields))
 
 
 def read_table(file: h5py.Group, name: str) -> list[Row]:

@@ -85,22 +85,27 @@ def calibrate_step(model: NetworkModel, fold: Fold) -> NetworkModel:
 
 
 def calibrate_rollout(model: MacroModel, fold: Fold) -> MacroModel:
-    """Undo the shrinkage in the steps after the first, where that helps on validation data.
+    """Refit the last layer of f for the steps after the first.
 
-    The residual two steps ahead is regressed on the predicted state, which has no fresh noise.
+    A one-step model also removes observation noise, which pulls each state toward the training
+    data. A predicted state has no fresh noise, so that pull would accumulate. The state two steps
+    ahead is therefore regressed on the features of the predicted one. The most regularised fit
+    whose validation rollouts are about as good as the best is kept.
     """
+    constants = fold.constants
     if not isinstance(model, NetworkModel) or not model.architecture.warm or model.history > 1:
         return model
     train, validation = select_refit_pairs(fold)
-    horizon = int(min(fold.constants.calibration_horizon, np.quantile(validation.steps_after, 0.9)))
+    horizon = int(min(constants.calibration_horizon, np.quantile(validation.steps_after, 0.9)))
     train = train.select(train.steps_after >= 2)
     if fold.kind != "continuous" or horizon < 2 or len(train) < 10:
         return model
     validation = validation.select(validation.steps_after >= horizon).subsample(1024)
     predicted = model.step(model.encode(train.get_frames()), "first")
-    residual = model.encode(train.get_frames(2)) - model.step(predicted, "later")
-    regressors = model.compute_regressors(predicted)[:, : 1 + model.q]
-    head = next(fit_ridge_heads(regressors, residual, 1 + model.q, ()))
-    head = np.pad(head, ((0, model.architecture.hidden), (0, 0)))
-    refitted = model.replace_heads({"later": model.heads.get("later", 0) + head})
-    return min(model, refitted, key=lambda m: compute_rollout_loss(m, fold, validation, horizon))
+    regressors, target = model.compute_regressors(predicted), model.encode(train.get_frames(2))
+    ridges = () if model.is_step_linear else constants.calibration_ridges
+    readout = model.compute_readout(regressors.shape[1])
+    heads = fit_ridge_heads(regressors, target, 1 + model.q, ridges)
+    candidates = [*(model.replace_heads({"later": head - readout}) for head in heads), model]
+    losses = np.array([compute_rollout_loss(m, fold, validation, horizon) for m in candidates])
+    return candidates[np.argmax(losses <= np.nanmin(losses) * (1 + constants.min_error_progress))]

@@ -1,20 +1,20 @@
 """Train a user's own encoder in a plain loop."""
 
 import copy
-import threading
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nisrun.core.errors import DataError, NisrunError, SettingError
-from nisrun.core.plugins import import_object
+from nisrun.core.errors import DataError, SettingError
+from nisrun.core.plugins import translate_user_errors
 from nisrun.core.types import Row
-from nisrun.models.regression_model import RegressionModel
+from nisrun.models.user_parts import create_module
+from nisrun.training.device import seed_user_code
 from nisrun.training.regression import fit_regression_model
+from nisrun.training.results import TrainingResult
 from nisrun.training.task import Task
-
-_GLOBAL_RNG_LOCK = threading.Lock()  # a user's module draws from PyTorch's global generator
+from nisrun.training.trainer import Trainer
 
 
 class Predictor(nn.Module):
@@ -37,18 +37,14 @@ class Predictor(nn.Module):
 def _create_encoder(task: Task) -> nn.Module:
     """A float32 encoder from the task's factory, checked on two frames."""
     model, p = task.model, task.fold.p
-    assert model.encoder
-    factory = model.encoder_factory or import_object(model.encoder, "model.encoder")
-    try:
-        encoder = factory(p, task.q).cpu().float().eval()
+    encoder = create_module(model.resolve_factories()["encoder"], p, task.q, "model.encoder")
+    with (
+        translate_user_errors(
+            f"The encoder {model.encoder} must be a torch.nn.Module that reads [n, {p}] inputs"
+        ),
+        torch.no_grad(),
+    ):
         shape = tuple(encoder(torch.zeros(2, p)).shape)
-    except NisrunError:
-        raise
-    except Exception as error:
-        raise SettingError(
-            f"The encoder {model.encoder} must be a torch.nn.Module that reads [n, {p}] inputs "
-            f"({type(error).__name__}: {error!s:.200})."
-        ) from error
     if shape != (2, task.q) and (shape, task.q) != ((2,), 1):
         raise SettingError(
             f"The encoder {model.encoder} maps [2, {p}] to {list(shape)}, but q={task.q}."
@@ -56,7 +52,7 @@ def _create_encoder(task: Task) -> nn.Module:
     return encoder
 
 
-def _train_predictor(predictor: Predictor, task: Task, device: str) -> list[Row]:
+def _train_predictor(predictor: Predictor, task: Task, trainer: Trainer) -> list[Row]:
     """Minimise the prediction error, and load the weights that were best on validation data."""
     fold, train, constants = task.fold, task.train, task.fold.constants
     rng = np.random.default_rng([task.seed, 4])
@@ -64,7 +60,9 @@ def _train_predictor(predictor: Predictor, task: Task, device: str) -> list[Row]
     optimizer = torch.optim.AdamW(predictor.parameters(), train.lr, weight_decay=train.weight_decay)
 
     def compute_loss(rows: np.ndarray) -> Tensor:
-        x, x_next = (task.get_inputs(fold.train, rows + t).to(device) for t in (0, fold.lag))
+        x, x_next = (
+            task.get_inputs(fold.train, rows + t).to(trainer.device) for t in (0, fold.lag)
+        )
         residual = predictor(x) - x_next
         absolute = fold.kind == "continuous" and fold.loss == "absolute"
         return residual.abs().mean() if absolute else residual.square().mean()
@@ -73,10 +71,11 @@ def _train_predictor(predictor: Predictor, task: Task, device: str) -> list[Row]
     best_state, best_error, stale_rounds = predictor.state_dict(), np.inf, 0
     for start in range(0, train.steps, train.refresh):
         predictor.train()
-        stop = min(start + train.refresh, train.steps)
+        stop, losses = min(start + train.refresh, train.steps), []
         for rows in rng.choice(fold.train.rows, (stop - start, max(task.batch_size, 2))):
             optimizer.zero_grad()
-            compute_loss(rows).backward()
+            (loss := compute_loss(rows)).backward()
+            losses.append(loss.item())
             nn.utils.clip_grad_norm_(predictor.parameters(), train.clip or np.inf)
             optimizer.step()
         predictor.eval()
@@ -84,7 +83,9 @@ def _train_predictor(predictor: Predictor, task: Task, device: str) -> list[Row]
             error = float(compute_loss(validation.rows))
         if not np.isfinite(error):
             raise DataError(f"Training diverged by step {stop}; lower train.lr.")
-        curve.append({"step": stop, "stage": 1, "error": error, "j_validation": np.nan})
+        means = dict.fromkeys(("loss", "loss_prediction"), float(np.mean(losses)))
+        curve.append({"step": stop, "stage": 1, **means, "validation_loss": error, "error": error})
+        trainer.report_round(len(losses), task, curve[-1])
         is_progress = error < best_error * (1 - constants.min_error_progress)
         stale_rounds = 0 if is_progress else stale_rounds + 1
         if error < best_error:
@@ -97,18 +98,19 @@ def _train_predictor(predictor: Predictor, task: Task, device: str) -> list[Row]
     return curve
 
 
-def train_custom_encoder(task: Task, device: str) -> tuple[RegressionModel, list[Row]]:
+def train_custom_encoder(task: Task, trainer: Trainer) -> TrainingResult:
     """Train the encoder for prediction, then fit the macro step and the decoder in closed form.
 
-    An encoder without trainable weights is used as it is. Returns the model and its curve.
+    An encoder without trainable weights is used as it is.
     """
     if task.fold.lattice:
         raise SettingError("model.encoder does not apply to a lattice.")
-    with _GLOBAL_RNG_LOCK, torch.random.fork_rng([]), torch.enable_grad():
-        torch.default_generator.manual_seed(task.seed % (2**63 - 1))
+    with seed_user_code(task.seed, trainer.device), torch.enable_grad():
         encoder, curve = _create_encoder(task), []
         if any(parameter.requires_grad for parameter in encoder.parameters()):
             predictor = Predictor(encoder, task.fold.p, task.q, task.train.hidden)
-            curve = _train_predictor(predictor.to(device), task, device)
-    encoder.cpu().eval().requires_grad_(False)
-    return fit_regression_model(encoder, task.fold, task.model.name), curve
+            curve = _train_predictor(predictor.to(trainer.device), task, trainer)
+        encoder.cpu().eval().requires_grad_(False)
+    best_step = min(curve, key=lambda row: row["error"])["step"] if curve else 0
+    model = fit_regression_model(encoder, task.fold, task.model.name)
+    return TrainingResult(task, [model], curve, best_step=best_step)

@@ -1,13 +1,16 @@
-"""The device that trains, and the threads that each sum may use."""
+"""What training shares with the whole process: the device, the threads and the random state."""
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import RLock
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from nisrun.core.errors import SettingError
+
+_PROCESS_LOCK = RLock()  # one lock for the GPU and the global generator, so that none deadlocks
 
 
 def _find_cuda_error() -> str | None:
@@ -52,3 +55,27 @@ def limit_threads() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(thread_count)
+
+
+def lock_device(device: str) -> AbstractContextManager[object]:
+    """Exclusive use of a GPU, for every allocation, copy and kernel.
+
+    PyTorch allows one CUDA graph capture at a time, and no other thread may use CUDA meanwhile.
+    """
+    return nullcontext() if device == "cpu" else _PROCESS_LOCK
+
+
+@contextmanager
+def seed_user_code(seed: int, device: str = "cpu") -> Iterator[None]:
+    """Exclusive use of PyTorch's global generators, seeded and restored afterwards.
+
+    A user's module draws from them, so its result then depends on no other thread or model.
+    """
+    seed %= 2**63 - 1
+    with _PROCESS_LOCK:
+        gpus = [torch.cuda.current_device()] if device == "cuda" else []
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            if gpus:
+                torch.cuda.manual_seed(seed)
+            yield

@@ -6,6 +6,8 @@ from nisrun.core.types import Array
 from nisrun.models.layers import MLP, StackedLinear, assign_array, create_prefix_mask
 from nisrun.models.linear import LinearFit, get_linear_fit
 from nisrun.models.network import Network
+from nisrun.models.user_parts import install_user_parts
+from nisrun.training.device import seed_user_code
 from nisrun.training.task import Task
 
 
@@ -45,14 +47,14 @@ def _initialize_network(task: Task, index: int, linear: LinearFit | None) -> Net
     for level, input_count, q in sizes:
         for mlp in (each for each in level.codec.modules() if isinstance(each, MLP)):
             mlp.reset_parameters(rng, max(input_count // 2, 1) if linear else mlp.inputs)
-        for dynamics in filter(None, (level.dynamics, level.backward_dynamics)):
+        for dynamics in level.list_dynamics().values():
             dynamics.mlp.reset_parameters(rng, q * dynamics.mlp.inputs // level.codec.width)
     if linear:
         _set_linear_model(network, task, linear)
     else:
         for level, q in zip(network.levels, task.scales, strict=True):
             level.codec.configure_masks(q, np.ones(level.codec.inputs))
-            for dynamics in filter(None, (level.dynamics, level.backward_dynamics)):
+            for dynamics in level.list_dynamics().values():
                 dynamics.gain.copy_(level.codec.latent_mask)
             if level.backward_dynamics and not task.train.decoded_backward:
                 level.backward_dynamics.matrix.neg_()  # the authors' step is g(y') − y'
@@ -64,6 +66,9 @@ def _initialize_network(task: Task, index: int, linear: LinearFit | None) -> Net
         _set_logits(network, task)
     elif task.architecture.loss == "poisson":
         assign_array(network.mean_count, np.divide(*task.normalization)[: task.channels])
+    if task.user_parts:
+        with seed_user_code(int(rng.integers(2**63))):
+            install_user_parts(network, task.model.resolve_factories(), task.q)
     return network
 
 
@@ -91,14 +96,14 @@ def _set_linear_model(network: Network, task: Task, linear: LinearFit) -> None:
 
 
 def _compute_correction_scale(linear: LinearFit, q: int) -> Array:
-    """[q]: each coordinate's linear residual, but no less than the micro prediction's.
+    """[q]: each coordinate's linear residual, in its standard deviations.
 
-    Scaling the networks' outputs by this lets one learning rate serve every noise level.
+    Scaling the networks' outputs by this lets one learning rate serve every noise level, and keeps
+    the noise of training out of a coordinate that is nearly deterministic.
     """
     moments, basis = linear.moments, linear.basis[:, :q]
     step = basis @ linear.compute_macro_step(q)[0] @ linear.inverse_basis[:q]
-    overall = moments.create_error_function(np.eye(len(step)))(step).mean()
-    return np.sqrt(np.clip(moments.create_error_function(basis)(step), max(overall, 1e-12), 1))
+    return np.sqrt(np.clip(moments.create_error_function(basis)(step), 1e-12, 1))
 
 
 def _set_logits(network: Network, task: Task) -> None:

@@ -1,96 +1,130 @@
-"""The training loss of all six models."""
+"""The training loss of each model, as a sum of named terms.
 
+With y = φ(x), the macro dynamics f, the backward dynamics g and the decoder φ†:
+
+    NIS, NN     L = ⟨ w · error(φ†(f(y)), x') ⟩ / e₀
+    VAE         L = ⟨ w · (error(φ†(f(ỹ)), x') + error(φ†(ỹ), x)) ⟩ / e₀ + β ⟨ w · KL ⟩ / p
+    "plus"      adds λ ⟨ w · |g(y') − y| / s ⟩
+
+⟨·⟩ is the mean over pairs, and w their inverse density: 1 until the second stage. e₀ is the error
+of the linear start, or 1 without one. ỹ is a draw from the VAE's posterior, and s the size of the
+corrections that g makes. β is `train.kl_weight`, and λ is `train.backward_weight`.
+
+References: Zhang and Liu, Entropy 25:26 (2022); Yang et al., arXiv:2308.09952.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from nisrun.core.config import TrainConfig
-from nisrun.models.codecs import Variational
 from nisrun.models.network import Network
+from nisrun.training.forward_pass import Batch, ForwardPass
+from nisrun.training.task import Task
+from nisrun.training.user_batch import TrainingBatch, compute_user_term
+
+type Term = Callable[[ForwardPass, TrainConfig], Tensor]  # [replica]
+
+
+def compute_prediction_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """⟨ w · error(φ†(f(y)), x') ⟩ / e₀"""
+    return s.average(s.prediction_error) / s.initial_error
+
+
+def compute_reconstruction_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """⟨ w · error(φ†(ỹ), x) ⟩ / e₀"""
+    return s.average(s.compute_error(s.decode(s.cause), s.x)) / s.initial_error
+
+
+def compute_kl_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """β ⟨ w · KL(N(μ, σ²) ‖ N(0, I)) ⟩ / p"""
+    return train.kl_weight / s.x.shape[-1] * s.average(s.posterior.divergence)
+
+
+def compute_backward_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """λ ⟨ w · |g(y') − y| / s ⟩"""
+    residual = (s.step_backward(s.y_next) - s.y).abs()
+    return train.backward_weight * s.average(s.average_coordinates(residual, s.backward_scale))
+
+
+def compute_detached_backward_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """The same without a gradient for φ. The papers' first stage trains g with it."""
+    residual = (s.step_backward(s.y_next.detach()) - s.y.detach()).abs()
+    return train.backward_weight * s.average(s.average_coordinates(residual, s.backward_scale))
+
+
+def compute_decoded_backward_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """λ ⟨ w · error(φ†(g(y')), x) ⟩"""
+    previous = s.decode(s.step_backward(s.y_next))
+    return train.backward_weight * s.average(s.compute_error(previous, s.x))
+
+
+def compute_anchor_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """a ⟨ (y − z)² ⟩, for the linear macro state z and a = `train.anchor`."""
+    return train.anchor * s.average_coordinates((s.y - s.linear_state).square()).mean(1)
+
+
+def compute_bottleneck_term(s: ForwardPass, train: TrainConfig) -> Tensor:
+    """a ⟨ y² ⟩. With noise on y, it gives equivalent discrete states one macro value."""
+    return train.anchor * s.average_coordinates(s.y.square()).mean(1)
+
+
+def _select_backward_term(train: TrainConfig, stage: int) -> Term | None:
+    if train.decoded_backward:
+        return compute_decoded_backward_term if stage == 2 else None
+    if stage == 2:
+        return compute_backward_term
+    return None if train.warm else compute_detached_backward_term
+
+
+def select_terms(task: Task, stage: int) -> dict[str, Term]:
+    """The built-in terms of the task's loss in `stage`, by their names in the table `curves`."""
+    terms: dict[str, Term] = {"prediction": compute_prediction_term}
+    if task.samples_posterior:
+        terms |= {"reconstruction": compute_reconstruction_term, "kl": compute_kl_term}
+    if task.model.plus and (backward := _select_backward_term(task.train, stage)):
+        terms["backward"] = backward
+    if task.train.anchor:
+        has_bottleneck = task.architecture.has_bottleneck
+        terms["anchor"] = compute_bottleneck_term if has_bottleneck else compute_anchor_term
+    return terms
 
 
 @dataclass(frozen=True)
 class Objective:
-    """For each replica, the mean over the levels of
-
-        w · error(decode(f(y)), x') / e₀  +  λ · w · |y − g(y')| / s  +  a · (y − z)²
-
-    with y = encode(x), w the inverse-density weights, g the backward dynamics, s the size of the
-    network's corrections and z the linear macro state. λ is `train.backward_weight`, and a is
-    `train.anchor`. The first stage has no w and no backward term, except that the papers' recipe
-    trains g alone in it. A VAE samples y, and adds the error of reconstructing x and the KL
-    divergence for each channel, unless `train.variational` is false. With
-    `train.decoded_backward`, the backward term is λ · w · error(decode(g(y')), x), and is only in
-    the second stage.
+    """The loss of the replicas in `network`. A stack's terms are means over its levels.
 
     Attributes:
-        initial_error: [replica, 1], e₀.
-        bottleneck_noise: The deviation of the noise on y, where `has_bottleneck`.
+        task: That of any replica; they differ only in their data, seed and q.
+        initial_error: [replica], e₀.
     """
 
+    task: Task
     network: Network
-    train: TrainConfig
-    is_second_stage: bool
+    stage: int
     initial_error: Tensor
-    bottleneck_noise: float
 
-    @property
-    def uses_backward_loss(self) -> bool:
-        pretrains = not (self.train.warm or self.train.decoded_backward)
-        return self.network.architecture.plus and (self.is_second_stage or pretrains)
+    def create_passes(self, batch: Batch) -> list[ForwardPass]:
+        """The pass of `batch` through each level, finest first."""
+        passes: list[ForwardPass] = []
+        for _ in self.network.levels:
+            passes.append(
+                ForwardPass(self.task, self.network, batch, self.initial_error, passes[:])
+            )
+        return passes
 
-    @property
-    def uses_noise(self) -> bool:
-        """Whether a step needs standard normal noise of the shape of x."""
-        codec = self.network.architecture.codec
-        is_cold_flow = codec == "flow" and not self.train.warm
-        is_sampled = codec == "variational" and self.train.variational
-        return is_sampled or is_cold_flow or self.network.architecture.has_bottleneck
+    def compute_terms(self, passes: list[ForwardPass]) -> dict[str, Tensor]:
+        """Each term [replica], with a user's term as `user`. The loss is their sum."""
+        terms = {}
+        for name, term in select_terms(self.task, self.stage).items():
+            values = [term(level_pass, self.task.train) for level_pass in passes]
+            terms[name] = values[0] if len(values) == 1 else torch.stack(values).mean(0)
+        if self.network.user_term:
+            batch = TrainingBatch(self.task, self.network, passes[0].batch, self.stage)
+            terms["user"] = compute_user_term(self.network.user_term, batch)
+        return terms
 
-    def __call__(
-        self, x: Tensor, x_next: Tensor, weights: Tensor | None, noise: Tensor | None
-    ) -> Tensor:
-        """[replica], from x, x' and noise [replica, row, channel] and weights [replica, row]."""
-        network, train = self.network, self.train
-        z, has_bottleneck = network.project(x), network.architecture.has_bottleneck
-        states = network.encode(z)
-        if self.uses_backward_loss:
-            with torch.set_grad_enabled(self.is_second_stage):
-                next_states = network.encode(network.project(x_next))
-        losses = []
-        for index, (level, y) in enumerate(zip(network.levels, states, strict=True)):
-            codec, depth = level.codec, index + 1
-            if isinstance(codec, Variational) and train.variational and noise is not None:
-                sample, divergence = codec.sample([z, *states][index], noise)
-                error = network.compute_error(network.decode(level.dynamics(sample), depth), x_next)
-                error = error + network.compute_error(network.decode(sample, depth), x)
-                loss = error / self.initial_error + train.kl_weight / x.shape[-1] * divergence
-            else:
-                cause = y
-                if has_bottleneck and noise is not None:
-                    cause = (
-                        y + self.bottleneck_noise * noise[..., : codec.width] * codec.latent_mask
-                    )
-                decoded = network.decode(
-                    level.dynamics(cause), depth, None if train.warm else noise
-                )
-                loss = network.compute_error(decoded, x_next) / self.initial_error
-            share = codec.latent_mask / codec.latent_mask.sum(-1, keepdim=True)
-            backward = level.backward_dynamics
-            if self.uses_backward_loss and backward:
-                previous = backward(next_states[index], squash=False)
-                if train.decoded_backward:
-                    decoded = network.decode(previous, depth, noise)
-                    loss = loss + train.backward_weight * network.compute_error(decoded, x)
-                else:
-                    target = y if self.is_second_stage else y.detach()
-                    factor = train.backward_weight * share / (backward.gain + 1e-12)
-                    loss = loss + ((previous - target).abs() * factor).sum(-1)
-            if self.is_second_stage and weights is not None:
-                loss = loss * weights
-            if train.anchor:
-                deviation = (y if has_bottleneck else y - z[..., : codec.width]).square()
-                loss = loss + (deviation * (train.anchor * share)).sum(-1)
-            losses.append(loss.mean(1))
-        return losses[0] if len(losses) == 1 else torch.stack(losses).mean(0)
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        return self.compute_terms(self.create_passes(batch))

@@ -1,15 +1,15 @@
 """One model to be fitted, and the shapes that follow from it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from math import ceil
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nisrun.core.config import WARM_START_VALUES, ModelConfig, TrainConfig
+from nisrun.core.config import LINEAR_MODEL_VALUES, ModelConfig, TrainConfig
 from nisrun.core.errors import DataError
 from nisrun.core.types import Indices, Row
 from nisrun.data.folds import Fold, Normalization
@@ -20,12 +20,24 @@ from nisrun.models.base import MacroModel
 MAX_PADDED_CHANNELS = 16  # up to this p, every q is given width p, so that all share one batch
 
 
+class Callback(Protocol):
+    """Measures a model after each round of training. Its row has `j`, in nats per dimension."""
+
+    @property
+    def reads_test_pairs(self) -> bool: ...
+
+    @property
+    def has_optional_measures(self) -> bool: ...
+
+    def __call__(self, model: MacroModel, task: "Task") -> Row: ...
+
+
 @dataclass(frozen=True)
 class Task:
     """Equal tasks give equal models, so one micro baseline can serve every q.
 
     Attributes:
-        callback: Takes further measures of the model after each round of training.
+        train: Its `fallback` is resolved to whether the kind of model is chosen.
         reference_q: For a model without a coarse-graining, the q of the NIS whose size it takes.
     """
 
@@ -34,7 +46,7 @@ class Task:
     seed: int
     model: ModelConfig
     train: TrainConfig
-    callback: Callable[[MacroModel, Fold], Row] | None = None
+    callback: Callback | None = None
     reference_q: int | None = None
 
     def __post_init__(self) -> None:
@@ -53,17 +65,13 @@ class Task:
     def training_key(self) -> str:
         """Equal, in any process, for tasks whose training differs at most in the test pairs."""
         fold, settings = self.fold, [getattr(self, each.name) for each in fields(self)[1:]]
-        test_digest = fold.test.source.digest if self.callback else None
+        reads_test_pairs = self.callback and self.callback.reads_test_pairs
+        test_digest = fold.test.source.digest if reads_test_pairs else None
         return repr((fold.digest, fold.kind, test_digest, settings))
-
-    def skip_training(self) -> "Task":
-        """The same task, ending at the closed-form model that a warm training starts from."""
-        return replace(self, train=self.train.model_copy(update={"steps": 0}))
 
     def replace_with_linear_model(self) -> "Task":
         """The task of the closed-form linear model, whether or not this training starts warm."""
-        update = WARM_START_VALUES | {"warm": True}
-        return replace(self, train=self.train.model_copy(update=update)).skip_training()
+        return replace(self, train=self.train.model_copy(update=LINEAR_MODEL_VALUES))
 
     @property
     def has_custom_encoder(self) -> bool:
@@ -71,9 +79,20 @@ class Task:
         return bool(self.model.encoder) and self.q < self.fold.p
 
     @property
-    def uses_sample_span(self) -> bool:
-        """Whether the model is linear in the span of the samples, and no network is built."""
-        return self.fold.is_wide and self.train.warm and not self.has_custom_encoder
+    def user_parts(self) -> tuple[str, ...]:
+        """The parts of the network that a user supplies. The linear model has none."""
+        return self.model.network_parts if self.train.steps else ()
+
+    @property
+    def samples_posterior(self) -> bool:
+        """Whether the model is a VAE with its sampling, KL term and reconstruction term."""
+        return self.model.codec == "variational" and self.train.variational
+
+    @property
+    def uses_noise(self) -> bool:
+        """Whether a step needs standard normal noise of the shape of x."""
+        is_cold_flow = self.model.codec == "flow" and not self.train.warm
+        return self.samples_posterior or is_cold_flow or self.architecture.has_bottleneck
 
     @property
     def channels(self) -> int:
@@ -97,10 +116,12 @@ class Task:
     def architecture(self) -> Architecture:
         train = self.train
         if self.model.codec != "flow":
-            flow = self.model.model_copy(update={"codec": "flow"})
+            flow = ModelConfig(codec="flow", plus=self.model.plus)
             nis = replace(self, model=flow, q=self.reference_q or self.q).architecture
-            return nis.match_size(self.model.codec, self.scales)
+            baseline = nis.match_size(self.model.codec, self.scales)
+            return replace(baseline, user_parts=self.user_parts)
         padded = self.fold.p <= MAX_PADDED_CHANNELS and not train.stacked and train.time_slices == 1
+        padded &= {"flow", "dynamics"}.isdisjoint(self.user_parts)
         is_coarse_lattice = bool(self.fold.lattice) and self.q < self.fold.p
         return Architecture(
             codec="flow",
@@ -116,6 +137,7 @@ class Task:
             squash=train.squash,
             time_slices=train.time_slices,
             wide_decoder=train.wide_decoder and train.warm and is_coarse_lattice,
+            user_parts=self.user_parts,
         )
 
     @property
@@ -128,6 +150,12 @@ class Task:
         """How many ordinary pairs one pair counts as: more on a lattice, or with many channels."""
         width = self.channels / self.fold.constants.wide_channel_count
         return self.fold.site_count**0.5 * min(max(width, 1), 4)
+
+    @property
+    def validation_pairs(self) -> LaggedPairs:
+        """The pairs that score each round of training, and each kind of model."""
+        count = self.fold.constants.validation_pairs / self.pair_weight / self.fold.site_count**0.25
+        return self.fold.validation.subsample(int(count))
 
     @property
     def normalization(self) -> Normalization:

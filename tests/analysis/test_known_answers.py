@@ -38,8 +38,15 @@ def test_sir_has_no_emergence_at_high_noise():
 
 def test_sir_generalises_outside_its_training_region():
     regions = "sim.train_region=partial", "sim.test_region=outside"
-    row = run_job("noise.sigma=0.03", *regions, "seed=11").rows[0]
+    row = run_job("model=auto", "noise.sigma=0.03", *regions, "seed=11").rows[0]
     assert 0.026 < row["mae_rollout"] <= 0.029
+
+
+def test_a_networks_pull_toward_its_training_region_does_not_accumulate():
+    """Iterating the one-step model tripled the error in ten steps."""
+    regions = "sim.train_region=partial", "sim.test_region=outside"
+    errors = run_job("noise.sigma=0.03", *regions, "seed=1").evaluation.rollout_errors
+    assert errors[-1] < 1.25 * errors[0]
 
 
 def test_the_spring_is_deterministic_at_the_noise_floor():

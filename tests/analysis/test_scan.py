@@ -256,7 +256,7 @@ def test_simulator_trains_every_fold_only_at_the_best_scale_and_at_p(monkeypatch
         return create_replicas(trainer, task)
 
     monkeypatch.setattr(Trainer, "_create_replicas", record_training)
-    options = "q=auto", "train=quick", "train.steps=20", "train.fallback=false", "scan.folds=3"
+    options = "q=auto", "train=quick", "train.steps=20", "scan.folds=3"
     (verdict,) = run_job(*options, *SMALL).tables["verdict"]
     assert verdict["best_q"] == 2
     assert [scales.count(q) for q in (1, 2, 4)] == [1, 3, 3]

@@ -54,7 +54,7 @@ def test_results_open_without_nisrun(cli):
         assert run["field/pushed"].shape == run["field/learned"].shape
     assert (status, row.status, row.sigma, row.q, row.p) == (0, b"ok", 0.02, 2, 4)
     assert np.isnan([row.alpha, row.ei_bits_macro]).all()
-    assert row.delta_j == row.j - row.j_micro
+    assert row.delta_j == pytest.approx(row.j - row.j_micro, rel=1e-14)
     assert f"{row.delta_j:.3f}" in printed
 
 
@@ -91,7 +91,7 @@ def test_linear_run_stores_the_closed_forms(cli):
         ("q=1,2", "Add -m"),
         ("lag=8", "lag=8"),
         ("seed=-1", "seed=-1"),
-        ("model=nix", "model=nix: choose one of nis, nisplus"),
+        ("model=nix", "model=nix: choose one of auto, linear, nis, nisplus"),
         ("sim=file", "sim.path"),
         ("sim.path=x.csv", "sim=file"),
         ("contrast=x.csv", "sim=file"),

@@ -1,6 +1,7 @@
 """An encoder from outside the package, in one file."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -22,6 +23,34 @@ class ChannelMean(nn.Module):
         return x.mean(1)
 
 
+class MajorityRule(nn.Module):
+    def __init__(self, library):
+        super().__init__()
+        self.library = library
+
+    def forward(self, x):
+        if self.library == "numpy":
+            return torch.from_numpy((x.numpy() > 0).mean(1) > 0.5)
+        return x.sign().sum(1).sign() if self.library == "sign" else (x > 0).sum(1) > 2
+
+
+@pytest.mark.parametrize("library", ["comparison", "sign", "numpy"])
+def test_encoder_without_gradients_is_saved_and_reported(library, tmp_path):
+    rng, encoder = np.random.default_rng(3), MajorityRule(library)
+    x = Planted(rng, 1, 5).sample(rng, 1000)
+    overrides = {"measures.equations": True, "measures.compare": "psi", "scan.surrogates": 0}
+    fit = nisrun.fit(x, 1, model=encoder, train="quick", overrides=overrides)
+    fit.save(tmp_path / "model.h5")
+    loaded = nisrun.load(tmp_path / "model.h5", model=encoder)
+    assert len(np.unique(loaded.encode(x))) == 2
+    assert loaded.j == fit.j > 0
+    assert fit.attributions.shape == loaded.attributions.shape == (0, 5)
+    fit.write_report(tmp_path / "report.html")
+    assert "has no gradients" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(nisrun.NisrunError, match="has no gradients"):
+        fit.plot_attributions()
+
+
 def test_module_is_trained_saved_and_loaded(tmp_path):
     x = sample_henon(np.random.default_rng(0), 3000)
     torch.manual_seed(0)
@@ -36,7 +65,7 @@ def test_module_is_trained_saved_and_loaded(tmp_path):
     loaded = nisrun.load(tmp_path / "model.h5", model=module)
     np.testing.assert_array_equal(loaded.predict(x[:9], 3), fit.predict(x[:9], 3))
     for template, message in (
-        (None, "model=module"),
+        (None, r"\+model.encoder=NAME.*model=module"),
         (nn.Linear(6, 2), "does not have the layers"),
     ):
         with pytest.raises(nisrun.NisrunError, match=message):
@@ -58,6 +87,9 @@ def test_command_scans_with_encoder_factory(cli, tmp_path):
     assert cli("sim=file", "sim.path=x.npy", *options, "out=o")[0] == 0
     row = nisrun.read_results("o").iloc[0]
     assert (row.q, row.fitted_model) == (2, "linear_encoder.create_encoder")
+    assert cli("apply", "o", "sim.path=x.npy", options[0], "out=a")[0] == 0
+    expected = nisrun.load("o", model=nn.Linear(6, 2)).encode(np.load("x.npy"))
+    np.testing.assert_allclose(pd.read_csv("a/macro.csv")[["y1", "y2"]], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -62,5 +62,5 @@ def test_stored_lattice_model_predicts_the_same(train, tmp_path):
     )
     with h5py.File(tmp_path / "model.h5", "w") as file:
         write_model(file, model, {})
-        stored = read_model(file)[0]
+        stored = read_model(file, {})[0]
     np.testing.assert_array_equal(next(stored.rollout(x)), next(model.rollout(x)))

@@ -185,7 +185,7 @@ def test_jobs_that_differ_in_test_settings_share_one_training(cli, monkeypatch):
             print(task.q, file=file)
         return create_replicas(trainer, task)
 
-    options = *TINY, *SMALL, "train.fallback=false"
+    options = *TINY, *SMALL
     assert cli(*options, "sim.test_region=outside", "out=alone")[0] == 0
     monkeypatch.setattr(Trainer, "_create_replicas", record_training)
     assert cli("-m", *options, "sim.test_region=outside,whole", "out=o")[0] == 0

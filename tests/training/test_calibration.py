@@ -13,8 +13,7 @@ from nisrun.core.defaults import load_analysis_config
 from nisrun.data.folds import create_folds
 from nisrun.training.calibration import calibrate_rollout, calibrate_step, fit_ridge_heads
 from nisrun.training.task import Task
-from nisrun.training.trainer import Trainer
-from support import create_trajectories
+from support import create_trajectories, fit_task
 
 
 def fit_linear_model(x):
@@ -22,8 +21,8 @@ def fit_linear_model(x):
         load_analysis_config("nis", "default", {}),
         create_folds(create_trajectories(x), 0)[0],
     )
-    task = Task(fold, 1, 0, config.model, config.train).skip_training()
-    return Trainer().train([task])[task].get_models()[0], fold
+    task = Task(fold, 1, 0, config.model, config.train).replace_with_linear_model()
+    return fit_task(task), fold
 
 
 def test_heads_equal_ridge_regressions():

@@ -8,12 +8,11 @@ from scipy.special import expit, log_expit, log_softmax
 from nisrun.core.defaults import load_analysis_config
 from nisrun.data.folds import create_folds
 from nisrun.stats.losses import compute_losses
-from nisrun.training.batch import create_objective, draw_batches
-from nisrun.training.initialization import initialize_networks
-from nisrun.training.replica import Replica
+from nisrun.training.objective import Objective
+from nisrun.training.rounds import draw_batches
 from nisrun.training.task import Task
-from nisrun.training.trainer import Trainer
-from support import SMALL, create_replica, create_tasks, create_trajectories
+from nisrun.training.validation import create_validation_batch
+from support import SMALL, create_replica, create_tasks, create_trajectories, fit_task
 
 
 def to_array(tensor):
@@ -63,19 +62,19 @@ def compute_error(network, v, x):
 
 
 def compute_flow_loss(objective, x, x_next, weight, noise):
-    network, train, level = objective.network, objective.train, objective.network.levels[0]
+    network, train, level = objective.network, objective.task.train, objective.network.levels[0]
     mask, is_discrete = to_array(level.codec.latent_mask), network.architecture.kind != "continuous"
     z, z_next = x @ to_array(network.basis), x_next @ to_array(network.basis)
     y, y_next = mask * apply_flow(level.codec, z), mask * apply_flow(level.codec, z_next)
     predicted = apply_dynamics(level.dynamics, y + 0.1 * noise * mask if is_discrete else y)
     filled = predicted if train.warm else predicted + (1 - mask) * noise
     loss = compute_error(network, apply_flow(level.codec, filled, inverse=True), x_next)
-    loss *= (weight if objective.is_second_stage else 1) / float(objective.initial_error)
+    loss *= (weight if (objective.stage == 2) else 1) / float(objective.initial_error)
     if train.decoded_backward:
         previous = apply_dynamics(level.backward_dynamics, y_next, False) + (1 - mask) * noise
         error = compute_error(network, apply_flow(level.codec, previous, inverse=True), x)
-        loss += train.backward_weight * weight * error * objective.is_second_stage
-    elif objective.is_second_stage or not train.warm:
+        loss += train.backward_weight * weight * error * (objective.stage == 2)
+    elif (objective.stage == 2) or not train.warm:
         g, kept = level.backward_dynamics, mask > 0
         residual = np.abs(apply_dynamics(g, y_next, False) - y)[kept] / to_array(g.gain)[kept]
         loss += train.backward_weight * weight * residual.mean()
@@ -83,7 +82,7 @@ def compute_flow_loss(objective, x, x_next, weight, noise):
 
 
 def compute_vae_loss(objective, x, x_next, weight, noise):
-    network, train, level = objective.network, objective.train, objective.network.levels[0]
+    network, train, level = objective.network, objective.task.train, objective.network.levels[0]
     codec, z, q = level.codec, x @ to_array(network.basis), level.codec.width
     gain, (shift, log_std) = to_array(codec.gain), np.split(apply_mlp(codec.encoder, z), 2)
     mean, std = z[:q] + gain[:q] * shift, np.exp(log_std) * (gain[:q] / 2 + 1e-8)
@@ -119,16 +118,17 @@ def test_loss_equals_numpy_reference(option, stage):
     )[0]
     replica = create_replica(task, stage)
     generator = torch.Generator().manual_seed(0)
-    perturbation = 0.1 * torch.randn(len(replica.initial_weights), generator=generator)
-    objective = create_objective([replica], (replica.initial_weights + perturbation)[None])
-    x, x_next, weights, noise = batch = next(draw_batches([replica], objective, 1, "cpu"))
+    perturbation = 0.1 * torch.randn(len(replica.start_weights), generator=generator)
+    x, x_next, weights, noise = batch = next(draw_batches([replica], 1, "cpu"))
+    network = replica.load_weights(replica.start_weights + perturbation)
+    objective = Objective(task, network, stage, torch.tensor([replica.initial_error]))
     weights = torch.ones(1, 16) if weights is None else weights
     pairs = zip(
         *map(to_array, (x, x_next, weights, 0 * x if noise is None else noise)), strict=True
     )
     reference = compute_vae_loss if "model=vae" in option else compute_flow_loss
     expected = np.mean([reference(objective, *pair) for pair in pairs])
-    assert objective(*batch).item() == pytest.approx(expected, rel=1e-4)
+    assert sum(objective(batch).values()).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_count_loss_equals_that_of_the_measures():
@@ -136,10 +136,11 @@ def test_count_loss_equals_that_of_the_measures():
     fold = create_folds(create_trajectories(counts), 0)[0]
     config = load_analysis_config("nis", "quick", {})
     task = Task(fold, 2, 0, config.model, config.train)
-    model = Trainer().train([task.skip_training()])[task.skip_training()].get_models()[0]
+    model = fit_task(task.replace_with_linear_model())
     losses = compute_losses(
         next(model.rollout(fold.validation.get_frames())), fold.validation.get_frames(1), fold
     )
-    np.testing.assert_allclose(
-        Replica(task, 0, initialize_networks(task)[0]).initial_errors, losses, atol=1e-4
-    )
+    replica = create_replica(task)
+    objective = Objective(task, replica.network, 1, torch.ones(1))
+    (forward_pass,) = objective.create_passes(create_validation_batch(task, None))
+    np.testing.assert_allclose(forward_pass.prediction_error[0], losses, atol=1e-4)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from nisrun.core.errors import NisrunError
-from nisrun.figures.panels import MODEL_LABELS
 from nisrun.training.initialization import initialize_networks
 from support import SMALL, create_tasks, run_job
 
@@ -31,15 +30,9 @@ def test_initial_seed_shares_weights_across_seeds_and_with_plus_model():
         np.testing.assert_array_equal(parameter, second.get_parameter(name))
 
 
-@pytest.mark.parametrize("model", MODEL_LABELS)
-def test_without_fallback_the_requested_model_is_kept(model):
-    options = *TINY, f"model={model}", "train.first_stage=2"
-    assert run_job(*options, "train.fallback=false").rows[0]["fitted_model"] == model
-
-
 def test_zero_first_stage_starts_in_second_stage():
     result = run_job("train=paper", *TINY, "train.first_stage=0")
-    assert {row["stage"] for row in result.tables["curves"]} == {2}
+    assert {row["stage"] for row in result.tables["curves"] if row["step"]} == {2}
 
 
 def test_linear_micro_baseline_leaves_macro_model_unchanged():

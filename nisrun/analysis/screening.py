@@ -1,12 +1,13 @@
-"""A closed-form test of whether any network could improve on a given one."""
+"""A closed-form test of whether any network could improve on the linear model."""
 
 import numpy as np
 import torch
 
 from nisrun.core.types import Array
+from nisrun.data.folds import Fold
 from nisrun.data.pairs import LaggedPairs
+from nisrun.models.base import MacroModel
 from nisrun.models.linear import get_linear_fit
-from nisrun.models.network import Network
 from nisrun.training.calibration import fit_ridge_heads, select_refit_pairs
 from nisrun.training.task import Task
 
@@ -24,28 +25,26 @@ def _compute_features(z: Array, count: int) -> Array:
     return features
 
 
-def _create_regression(task: Task, network: Network, pairs: LaggedPairs) -> tuple[Array, Array]:
-    """The features of each pair's state, and the residual [n, p] of the network's prediction."""
-    x, x_next = task.get_pair_inputs(pairs)
-    z = network.project(x)
-    predicted = network.decode(network.levels[-1].dynamics(network.encode(z)[-1]), len(task.scales))
-    states = z[0, :, : get_linear_fit(task.fold).rank].double().numpy()
-    features = _compute_features(states, task.fold.constants.screening_features)
-    return features, (x_next - predicted)[0].double().numpy()
+def _create_regression(model: MacroModel, fold: Fold, pairs: LaggedPairs) -> tuple[Array, Array]:
+    """The features of each pair's state, and the standardised residual [n, p] of its prediction."""
+    x, linear = pairs.get_frames(), get_linear_fit(fold)
+    states = fold.normalization.apply(x) @ linear.basis[:, : linear.rank]
+    residual = (pairs.get_frames(1) - next(model.rollout(x))) / fold.normalization.scale
+    return _compute_features(states, fold.constants.screening_features), residual
 
 
-def estimate_possible_gain(task: Task, network: Network) -> float:
-    """The share of the network's validation loss that a function of the state could remove.
+def estimate_possible_gain(model: MacroModel, fold: Fold) -> float:
+    """The fraction of the model's validation loss that a function of the state could remove.
 
     The absolute and the squared loss are convex in the prediction. So if their gradients, sign(r)
     and r for the residual r, cannot be predicted from the state, no model is better. The result is
     the larger held-out R² of the two, with the channels weighted by their losses.
     """
-    constants = task.fold.constants
-    train, validation = select_refit_pairs(task.fold)
+    constants = fold.constants
+    train, validation = select_refit_pairs(fold)
     train = train.subsample(constants.screening_pairs)
-    features, residual = _create_regression(task, network, train)
-    held_features, held_residual = _create_regression(task, network, validation)
+    features, residual = _create_regression(model, fold, train)
+    held_features, held_residual = _create_regression(model, fold, validation)
     gradients, held_gradients = (np.c_[r, np.sign(r)] for r in (residual, held_residual))
     losses = np.stack([np.square(held_residual).mean(0), np.abs(held_residual).mean(0)]) + 1e-30
     linear_count = features.shape[1] - constants.screening_features
@@ -57,18 +56,17 @@ def estimate_possible_gain(task: Task, network: Network) -> float:
     return float(max(gains))
 
 
-def supports_screening(task: Task) -> bool:
-    """Whether the test applies: the features must be able to span the functions of the state."""
-    fold, train = task.fold, task.train
-    if not (train.steps and train.warm and train.fallback):
-        return False
+def can_network_gain(linear: MacroModel, task: Task) -> bool:
+    """False only if the possible gain over the `linear` model is below `min_error_progress`.
+
+    The test applies where the features can span the functions of the state. A training whose
+    optional measures were asked for always runs.
+    """
+    fold, constants = task.fold, task.fold.constants
+    if task.callback and task.callback.has_optional_measures:
+        return True
     if fold.kind != "continuous" or fold.loss == "poisson" or fold.lattice:
-        return False
-    return get_linear_fit(fold).rank <= fold.constants.max_screening_rank
-
-
-def is_training_needed(task: Task, network: Network) -> bool:
-    """False only if the possible gain over the untrained `network` is below min_error_progress."""
-    if task.callback or not supports_screening(task):
-        return bool(task.train.steps)
-    return estimate_possible_gain(task, network) >= task.fold.constants.min_error_progress
+        return True
+    if get_linear_fit(fold).rank > constants.max_screening_rank:
+        return True
+    return estimate_possible_gain(linear, fold) >= constants.min_error_progress
