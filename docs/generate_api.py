@@ -34,6 +34,7 @@ SECTIONS = {
     "Extensions": [
         *("measures.registry.Measure", "measures.registry.MeasureInput"),
         *("measures.registry.MeasureResult", "core.columns.Column", "models.base.MacroModel"),
+        "training.user_batch.TrainingBatch",
         *("io.registry.register_reader", "io.table.Table"),
     ],
 }
@@ -67,14 +68,10 @@ def render_item(name: str) -> list[str]:
         return [f"### `{format_signature(title, item)}`", format_docstring(item)]
     blocks = [f"### `{title}`", format_docstring(item)]
     for member_name, member in vars(item).items():
-        function = member.fget if isinstance(member, property) else member
+        function = getattr(member, "fget", None) or getattr(member, "func", member)  # a property
         is_own = inspect.isfunction(function) and function.__module__.startswith("nisrun")
         if is_own and function.__doc__ and not member_name.startswith("_"):
-            label = (
-                member_name
-                if isinstance(member, property)
-                else format_signature(member_name, member)
-            )
+            label = member_name if function is not member else format_signature(member_name, member)
             blocks += [f"#### `{label}`", format_docstring(function)]
     return blocks
 
