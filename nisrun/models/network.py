@@ -88,7 +88,8 @@ class Network(nn.Module):
 
     def copy_levels(self, level_count: int) -> "Network":
         """An independent copy with only the first `level_count` levels, and no user's loss term."""
-        network = copy.deepcopy(self, {id(self.user_term): None})
+        network = copy.deepcopy(self, {id(self.user_term): None})  # a module is not copied
+        network.user_term = None
         widths = self.architecture.widths[:level_count]
         network.architecture = replace(self.architecture, widths=widths)
         del network.levels[level_count:], network.layers[level_count:]
@@ -104,8 +105,12 @@ class Network(nn.Module):
         return module
 
     def list_trained_parameters(self) -> list[nn.Parameter]:
+        """Those of g come last, so that the ones that a stage trains are consecutive."""
         fixed = set(map(id, self._fixed_parameters))
-        return [parameter for parameter in self.parameters() if id(parameter) not in fixed]
+        backward = nn.ModuleList(filter(None, (level.backward_dynamics for level in self.levels)))
+        last = set(map(id, backward.parameters()))
+        trained = (parameter for parameter in self.parameters() if id(parameter) not in fixed)
+        return sorted(trained, key=lambda parameter: id(parameter) in last)
 
     def _list_user_buffers(self) -> list[Tensor]:
         return [buffer for module in self.user_modules.values() for buffer in module.buffers()]

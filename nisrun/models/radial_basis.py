@@ -77,7 +77,8 @@ def select_centers(points: Array, count: int) -> tuple[Array, float]:
     with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its centre
         centers = kmeans2(sample, count, 4, minit="points", rng=np.random.default_rng(0))[0]
     distances = squareform(pdist(centers))
-    nearest = np.where(distances > 0, distances, np.inf).min(1)
+    # Centres of one discrete value differ only by rounding.
+    nearest = np.where(distances > 1e-9, distances, np.inf).min(1)
     return centers, float(nearest.mean()) if np.isfinite(nearest).all() else 1.0
 
 

@@ -13,10 +13,16 @@ from nisrun.core.errors import SettingError
 from nisrun.core.plugins import translate_user_errors
 from nisrun.models.codecs import InvertibleCodec
 from nisrun.models.network import Network
+from nisrun.models.process_state import fix_evaluation_noise
 
 PROBE_ROWS = 64  # standard normal states on which a new module is checked
-ALIGNMENT_ROWS_PER_INPUT = 16
+ALIGNMENT_ROWS_PER_INPUT, SETTLING_PASSES = 16, 20
 INVERSE_TOLERANCE = 1e-2  # the mean of |inverse(forward(z)) − z|; an iterative inverse is inexact
+
+
+def _copy_rows(x: Tensor, width: int) -> Tensor:
+    """x as a contiguous [n, width] tensor of its own, which a module may change in place."""
+    return x.reshape(-1, width).clone(memory_format=torch.contiguous_format)
 
 
 class UserFlow(InvertibleCodec):
@@ -39,10 +45,12 @@ class UserFlow(InvertibleCodec):
             self.register_buffer(name, torch.eye(inputs)[None])
 
     def forward(self, u: Tensor) -> Tensor:
-        return (self.module(u[0].contiguous()) - self.offset) @ self.matrix
+        with fix_evaluation_noise(self):
+            return (self.module(_copy_rows(u, self.inputs)) - self.offset) @ self.matrix
 
     def inverse(self, v: Tensor) -> Tensor:
-        return self.module.inverse((v @ self.inverse_matrix + self.offset)[0])[None]  # type: ignore[operator]
+        with fix_evaluation_noise(self):
+            return self.module.inverse((v @ self.inverse_matrix + self.offset)[0])[None]  # type: ignore[operator]
 
     def align_with_identity(self) -> None:
         """Set the affine layer so that ψ(u) ≈ u on whitened states, by least squares.
@@ -51,7 +59,7 @@ class UserFlow(InvertibleCodec):
         """
         u = torch.randn(PROBE_ROWS + ALIGNMENT_ROWS_PER_INPUT * self.inputs, self.inputs)
         regressors = torch.cat([u, torch.ones(len(u), 1)], dim=1).double()
-        solution = torch.linalg.lstsq(regressors, self.module(u).double()).solution
+        solution = torch.linalg.lstsq(regressors, self.module(u.clone()).double()).solution
         self.offset.copy_(solution[-1])
         self.inverse_matrix.copy_(solution[:-1])
         self.matrix.copy_(solution[:-1].inverse())
@@ -70,7 +78,8 @@ class UserCorrection(nn.Module):
 
     def compute_features(self, y: Tensor) -> Tensor:
         """[1, width, row], from y [1, row, width]."""
-        return self.module(y.reshape(-1, self.q).contiguous()).reshape(y.shape).mT
+        with fix_evaluation_noise(self):
+            return self.module(_copy_rows(y, self.q)).reshape(y.shape).mT
 
 
 def create_module(factory: Factory, p: int, q: int, name: str) -> nn.Module:
@@ -82,9 +91,16 @@ def create_module(factory: Factory, p: int, q: int, name: str) -> nn.Module:
     return module.cpu().float().eval()
 
 
-def _check_square_map(module: nn.Module, width: int, name: str) -> None:
-    with translate_user_errors(f"{name} must give a module that reads [n, {width}] inputs"):
-        output = module(torch.randn(PROBE_ROWS, width))
+def _prepare_square_map(module: nn.Module, width: int, name: str) -> None:
+    """Check that `module` maps [n, width] to [n, width], and let its buffers settle.
+
+    Passes in training mode initialise such layers as BatchNorm, ActNorm and spectral_norm.
+    """
+    with translate_user_errors(
+        f"{name} must give a module that reads [n, {width}] inputs; the micro baseline has q = p"
+    ):
+        for is_training in [True] * SETTLING_PASSES + [False]:
+            output = module.train(is_training)(torch.randn(PROBE_ROWS, width))
     if getattr(output, "shape", None) != (PROBE_ROWS, width):
         actual = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise SettingError(
@@ -94,9 +110,9 @@ def _check_square_map(module: nn.Module, width: int, name: str) -> None:
 
 def _create_flow(factory: Factory, p: int, q: int) -> nn.Module:
     module, z = create_module(factory, p, q, "model.flow"), torch.randn(PROBE_ROWS, p)
-    _check_square_map(module, p, "model.flow")
+    _prepare_square_map(module, p, "model.flow")
     with translate_user_errors("model.flow must give a module with the method inverse"):
-        error = float((module.inverse(module(z)) - z).abs().mean())  # type: ignore[operator]
+        error = float((module.inverse(module(z.clone())) - z).abs().mean())  # type: ignore[operator]
     if not error < INVERSE_TOLERANCE:
         raise SettingError(
             f"model.flow is not invertible at (p, q) = ({p}, {q}): in evaluation mode, "
@@ -107,7 +123,7 @@ def _create_flow(factory: Factory, p: int, q: int) -> nn.Module:
 
 def _create_correction(factory: Factory, p: int, q: int) -> UserCorrection:
     module = create_module(factory, p, q, "model.dynamics")
-    _check_square_map(module, q, "model.dynamics")
+    _prepare_square_map(module, q, "model.dynamics")
     return UserCorrection(module, q)
 
 
@@ -145,4 +161,6 @@ def install_user_parts(network: Network, factories: Mapping[str, Factory], q: in
         if isinstance(term, nn.Module):
             network.add_user_module("loss", term.cpu().float().eval())
         network.user_term = term
+    if not network.list_trained_parameters():
+        raise SettingError("model.flow and model.dynamics have no weights to train.")
     network.eval().requires_grad_(False)

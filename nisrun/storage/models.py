@@ -25,6 +25,7 @@ from nisrun.models.low_rank import LowRankMap
 from nisrun.models.network import Network
 from nisrun.models.network_model import LINEAR, NetworkModel
 from nisrun.models.perceptron import PerceptronEncoder
+from nisrun.models.process_state import seed_user_code
 from nisrun.models.radial_basis import RadialBasisNetwork
 from nisrun.models.regression_model import ClosedForm, RegressionModel
 from nisrun.models.user_parts import UserFlow, create_module, install_user_parts
@@ -35,7 +36,6 @@ from nisrun.storage.user_modules import (
     require_factories,
     serialize_module,
 )
-from nisrun.training.device import seed_user_code
 
 type Arrays = dict[str, NDArray]
 type Description = dict[str, Any]

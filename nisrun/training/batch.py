@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nisrun.core.types import Array
 from nisrun.models.network import Network
-from nisrun.training.device import lock_device
+from nisrun.models.process_state import lock_device
 from nisrun.training.forward_pass import Batch
 from nisrun.training.objective import Objective, select_terms
 from nisrun.training.replay import StepReplayer
@@ -63,7 +63,7 @@ class BatchOptimizer:
             terms = torch.stack(list(self._objective(batch).values()))
             loss = terms.sum()
         self._term_sums.add_(terms.detach())
-        gradients = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True)
+        gradients = torch.autograd.grad(loss, network.list_trained_parameters(), allow_unused=True)
         views = network.split_weights(self._gradient)
         used = [index for index, gradient in enumerate(gradients) if gradient is not None]
         for index in used:

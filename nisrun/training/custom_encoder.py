@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from nisrun.core.errors import DataError, SettingError
 from nisrun.core.plugins import translate_user_errors
 from nisrun.core.types import Row
+from nisrun.models.process_state import seed_user_code
 from nisrun.models.user_parts import create_module
-from nisrun.training.device import seed_user_code
 from nisrun.training.regression import fit_regression_model
 from nisrun.training.results import TrainingResult
 from nisrun.training.task import Task

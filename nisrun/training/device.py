@@ -1,22 +1,20 @@
-"""What training shares with the whole process: the device, the threads and the random state."""
+"""The device that trains, and the threads that each sum may use."""
 
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from threading import RLock
+from contextlib import contextmanager
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from nisrun.core.errors import SettingError
-
-_PROCESS_LOCK = RLock()  # one lock for the GPU and the global generator, so that none deadlocks
+from nisrun.models.process_state import lock_device
 
 
 def _find_cuda_error() -> str | None:
     """Run one kernel: `device_count` includes cards that this build of PyTorch cannot use."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # they repeat the error at length
+        with lock_device("cuda"), warnings.catch_warnings(action="ignore"):  # they repeat the error
             torch.ones(1, device="cuda").item()
     except Exception as error:  # its type depends on the build, the driver and the card
         return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
@@ -55,27 +53,3 @@ def limit_threads() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(thread_count)
-
-
-def lock_device(device: str) -> AbstractContextManager[object]:
-    """Exclusive use of a GPU, for every allocation, copy and kernel.
-
-    PyTorch allows one CUDA graph capture at a time, and no other thread may use CUDA meanwhile.
-    """
-    return nullcontext() if device == "cpu" else _PROCESS_LOCK
-
-
-@contextmanager
-def seed_user_code(seed: int, device: str = "cpu") -> Iterator[None]:
-    """Exclusive use of PyTorch's global generators, seeded and restored afterwards.
-
-    A user's module draws from them, so its result then depends on no other thread or model.
-    """
-    seed %= 2**63 - 1
-    with _PROCESS_LOCK:
-        gpus = [torch.cuda.current_device()] if device == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            torch.default_generator.manual_seed(seed)
-            if gpus:
-                torch.cuda.manual_seed(seed)
-            yield

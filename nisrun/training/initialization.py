@@ -6,8 +6,8 @@ from nisrun.core.types import Array
 from nisrun.models.layers import MLP, StackedLinear, assign_array, create_prefix_mask
 from nisrun.models.linear import LinearFit, get_linear_fit
 from nisrun.models.network import Network
+from nisrun.models.process_state import seed_user_code
 from nisrun.models.user_parts import install_user_parts
-from nisrun.training.device import seed_user_code
 from nisrun.training.task import Task
 
 

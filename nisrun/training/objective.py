@@ -21,6 +21,7 @@ from torch import Tensor
 
 from nisrun.core.config import TrainConfig
 from nisrun.models.network import Network
+from nisrun.models.process_state import fix_evaluation_noise
 from nisrun.training.forward_pass import Batch, ForwardPass
 from nisrun.training.task import Task
 from nisrun.training.user_batch import TrainingBatch, compute_user_term
@@ -123,7 +124,8 @@ class Objective:
             terms[name] = values[0] if len(values) == 1 else torch.stack(values).mean(0)
         if self.network.user_term:
             batch = TrainingBatch(self.task, self.network, passes[0].batch, self.stage)
-            terms["user"] = compute_user_term(self.network.user_term, batch)
+            with fix_evaluation_noise(self.network):
+                terms["user"] = compute_user_term(self.network.user_term, batch)
         return terms
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:

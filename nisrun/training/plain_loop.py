@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import torch
 
-from nisrun.training.device import seed_user_code
+from nisrun.models.process_state import seed_user_code
 from nisrun.training.objective import Objective
 from nisrun.training.replica import Replica
 from nisrun.training.rounds import RoundResult, compute_rates, draw_batches
@@ -31,7 +31,10 @@ def run_plain_round(replica: Replica, step_count: int, device: str) -> RoundResu
             optimizer.state[parameter] = {"step": step, "exp_avg": first, "exp_avg_sq": second}
         initial_error = torch.tensor([replica.initial_error], device=device)
         objective = Objective(replica.task, network, replica.stage.number, initial_error)
-        weight_sum, mean_terms = torch.zeros_like(state[0]), defaultdict[str, float](float)
+        weight_sum, mean_terms = (
+            torch.zeros_like(network.flatten_weights()),
+            defaultdict[str, float](float),
+        )
 
         for batch, rate in zip(batches, compute_rates(replica, step_count), strict=True):
             optimizer.param_groups[0]["lr"] = float(rate)
@@ -41,13 +44,16 @@ def run_plain_round(replica: Replica, step_count: int, device: str) -> RoundResu
             if train.clip:
                 torch.nn.utils.clip_grad_norm_(parameters, train.clip, foreach=True)
             optimizer.step()
-            weight_sum += state[0]
+            weight_sum += network.flatten_weights()  # a module may have replaced a `.data`
             for name, value in terms.items():
                 mean_terms[name] += value.item() / step_count
 
         optimizer.zero_grad()
         last_weights = network.eval().requires_grad_(False).cpu().flatten_weights()
         state, mean_weights = state.cpu(), (weight_sum / step_count).cpu()
-    buffers = slice(sum(parameter.numel() for parameter in parameters), len(last_weights))
-    state[0, buffers] = mean_weights[buffers] = last_weights[buffers]
+    trained_count = sum(parameter.numel() for parameter in parameters)
+    state[0, : len(last_weights)] = last_weights
+    mean_weights = torch.cat(
+        [mean_weights[:trained_count], state[0, trained_count:]]
+    )  # last buffers
     return RoundResult(state, mean_weights, dict(mean_terms))

@@ -1,7 +1,6 @@
 """One start of one task in one stage: its weights, its optimiser's state and its early stopping."""
 
 import copy
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch.nn import functional
 
 from nisrun.core.types import Array, Indices, Row
 from nisrun.models.network import Network
-from nisrun.training.device import seed_user_code
 from nisrun.training.objective import Objective
 from nisrun.training.stages import Stage
 from nisrun.training.task import Task
@@ -123,21 +121,15 @@ class Replica:
     def create_rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.task.seed, 4, self.index, self.state.step, stream])
 
-    def fix_user_randomness(self) -> AbstractContextManager[None]:
-        """Within it, a user's parts draw the same random numbers in every evaluation."""
-        return seed_user_code(self.task.seed) if self.task.user_parts else nullcontext()
-
     def compute_weights(self, rows: Indices, rng: np.random.Generator) -> Array:
         """[row], the inverse density of the frames `rows` under the current weights."""
-        with self.fix_user_randomness():
-            network = self.load_weights(self.optimizer_state[0])
-            return compute_density_weights(self.task, network, rows, rng)
+        network = self.load_weights(self.optimizer_state[0])
+        return compute_density_weights(self.task, network, rows, rng)
 
     def _score_weights(self, flat: Tensor) -> Scores:
         initial_error = torch.tensor([self.initial_error])
         objective = Objective(self.task, self.load_weights(flat), self.stage.number, initial_error)
-        with self.fix_user_randomness():
-            return score_network(objective, self._validation_batch)
+        return score_network(objective, self._validation_batch)
 
     def _record_round(self, terms: dict[str, float], scores: Scores) -> None:
         self.state.curve.append(

@@ -61,6 +61,5 @@ def create_result(replica: Replica) -> TrainingResult:
     if state.failure:
         return TrainingResult(task, [], failure=state.failure)
     models = create_models(task, replica.load_weights(replica.best_weights), replica.stage.number)
-    with replica.fix_user_randomness():
-        levels = [calibrate_step(m, task.fold) if task.train.warm else m for m in models]
+    levels = [calibrate_step(m, task.fold) if task.train.warm else m for m in models]
     return TrainingResult(task, list(levels), state.curve, state.metrics, state.best_step)

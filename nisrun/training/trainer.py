@@ -15,8 +15,8 @@ from torch import Tensor
 
 from nisrun.core.types import Row
 from nisrun.models.linear import get_linear_fit
+from nisrun.models.process_state import lock_device
 from nisrun.training.batch import BatchOptimizer
-from nisrun.training.device import lock_device
 from nisrun.training.initialization import initialize_networks
 from nisrun.training.plain_loop import run_plain_round
 from nisrun.training.replica import Replica
@@ -49,11 +49,8 @@ def _count_round_steps(replica: Replica) -> int:
 def _run_callback(replica: Replica, flat: Tensor) -> None:
     task, state = replica.task, replica.state
     if task.callback and not state.failure:
-        with replica.fix_user_randomness():
-            for model in create_models(task, replica.load_weights(flat), replica.stage.number):
-                state.metrics.append(
-                    {"step": state.step, "q": model.q, **task.callback(model, task)}
-                )
+        for model in create_models(task, replica.load_weights(flat), replica.stage.number):
+            state.metrics.append({"step": state.step, "q": model.q, **task.callback(model, task)})
 
 
 def _finish_round(replica: Replica, result: RoundResult) -> None:
@@ -197,9 +194,8 @@ class Trainer:
         replicas = self._advance_replicas(replicas, 1)
 
         def get_cost(replica: Replica) -> tuple[bool, float]:
-            return bool(
-                replica.state.failure
-            ), replica.best_scores.objective * replica.initial_error
+            loss = replica.best_scores.objective * replica.initial_error  # in units of the error
+            return bool(replica.state.failure), loss
 
         return [min((r for r in replicas if r.task is task), key=get_cost) for task in tasks]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -80,7 +81,11 @@ class TrainingBatch:
 
 @torch.enable_grad()
 def compute_user_term(term: Callable[[TrainingBatch], Tensor], batch: TrainingBatch) -> Tensor:
-    """[1], the mean of the values of `term`. It may use autograd, also on validation data."""
-    if not isinstance(values := term(batch), Tensor):
+    """[1], the mean of the values of `term`. It may use autograd, also on validation data.
+
+    The number 0 switches the term off. Any other number has lost its gradient, and is refused.
+    """
+    values = term(batch)
+    if not isinstance(values, Tensor) and not (isinstance(values, Real) and values == 0):
         raise SettingError(f"The term of model.loss must be a tensor, not {type(values).__name__}.")
-    return values.float().mean()[None]
+    return torch.as_tensor(values, dtype=torch.float32, device=batch.x.device).mean()[None]

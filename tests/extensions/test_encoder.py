@@ -34,6 +34,7 @@ class MajorityRule(nn.Module):
         return x.sign().sum(1).sign() if self.library == "sign" else (x > 0).sum(1) > 2
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("library", ["comparison", "sign", "numpy"])
 def test_encoder_without_gradients_is_saved_and_reported(library, tmp_path):
     rng, encoder = np.random.default_rng(3), MajorityRule(library)

@@ -1,5 +1,6 @@
 """A user's flow, dynamics and loss term get the training and the measures of NIS+."""
 
+import pickle
 import re
 import shlex
 from functools import partial
@@ -143,6 +144,42 @@ def test_loss_term_may_use_autograd_and_its_own_weights(henon):
     assert last < first / 2
 
 
+class Variant(nn.Linear):
+    """relu(y) · W + b, written in several ways."""
+
+    def __init__(self, style, p, q):
+        super().__init__(q, q)
+        self.style = style
+
+    def forward(self, y):
+        if self.style == "replaces data":
+            self.weight.data = self.weight.data.clamp(-9, 9)
+        y = y.relu_() if self.style == "in place" else y.relu()
+        return super().forward(y) + (0.1 * torch.randn_like(y) if self.style == "noisy" else 0)
+
+
+@pytest.mark.parametrize(
+    "styles", [("plain", "in place"), ("plain", "replaces data"), ("noisy", "noisy")]
+)
+def test_equivalent_modules_give_the_same_result(henon, styles):
+    overrides = {"train.steps": 30, "train.micro": "linear"}
+    first, second = (
+        nisrun.fit(henon, 2, train="quick", overrides=overrides | {"model.dynamics": factory})
+        for factory in (partial(Variant, style) for style in styles)
+    )
+    np.testing.assert_equal(first.summary, second.summary)
+
+
+def test_result_with_a_loss_term_can_be_pickled(henon):
+    def create_second_stage_term(p, q):
+        return lambda batch: batch.y.square() if batch.stage == 2 else 0
+
+    fit = fit_quickly(henon, loss=create_second_stage_term)
+    terms = fit.get_table("curves").groupby("stage").loss_user.max()
+    assert terms[1] == 0 < terms[2]
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).encode(henon), fit.encode(henon))
+
+
 def test_flow_that_starts_as_a_permutation_starts_as_the_linear_model():
     class Reversal(nn.Module):
         def forward(self, z):
@@ -175,6 +212,11 @@ def test_parts_suit_every_recipe_and_system(options):
     assert np.isfinite([row[name] for name in ("delta_j", "mae_rollout", "psi")]).all()
 
 
+class IdentityFlow(nn.Identity):
+    def inverse(self, z):
+        return z
+
+
 class Irreversible(nn.Linear):
     def inverse(self, z):
         return z
@@ -191,6 +233,7 @@ class Irreversible(nn.Linear):
         ({"loss": lambda p, q: 1.0}, "a function of a batch"),
         ({"loss": lambda p, q: lambda batch: 1.0}, "must be a tensor"),
         ({"loss": lambda p, q: lambda batch: batch.y.log()}, "check model.loss for NaN"),
+        ({"flow": IdentityFlow, "dynamics": nn.Identity}, "no weights to train"),
         ({"flow": Flow, "encoder": partial(nn.Linear)}, "conflicts with model.encoder"),
     ],
 )

@@ -71,7 +71,7 @@ def test_replayed_training_equals_eager_training_and_the_plain_loop(options, sta
     torch.testing.assert_close(actual, eager)
     plain = run_plain_round(replicas[0], 6, "cpu")
     change = (plain.mean_weights - replicas[0].start_weights).norm()
-    assert (actual.mean_weights - plain.mean_weights).norm() < 1e-3 * change
+    assert (actual.mean_weights - plain.mean_weights).norm() < 2e-4 * change
     assert actual.terms == pytest.approx(plain.terms, rel=1e-4, abs=1e-8)
 
 
