@@ -40,7 +40,8 @@ class MetricCallback:
 
     def __call__(self, model: MacroModel, task: Task) -> Row:
         fold, evaluation = task.fold, Evaluation(model, task.fold, task.validation_pairs)
-        metrics = {"j": evaluation.j}
+        is_affordable = model.q <= fold.constants.wide_channel_count  # J takes time ∝ q³
+        metrics = {"j": evaluation.j if is_affordable or self.curves else np.nan}
         if self.curves:
             metrics["j_paper"] = compute_paper_j(evaluation, self.paper)
             metrics["mae"] = evaluation.prediction.mae

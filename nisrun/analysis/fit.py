@@ -1,7 +1,5 @@
 """One macro model at a given q, and its micro baseline, on one fold."""
 
-from operator import attrgetter
-
 from nisrun.analysis.comparison import add_compared_measures
 from nisrun.analysis.curves import create_curve_tables
 from nisrun.analysis.inputs import AnalysisData
@@ -15,6 +13,7 @@ from nisrun.core.config import AnalysisConfig
 from nisrun.measures.collective_skill import create_skill_columns, measure_model_gains
 from nisrun.measures.evaluation import Evaluation
 from nisrun.measures.registry import MeasureInput, select_measures
+from nisrun.models.base import MacroModel
 from nisrun.training.calibration import calibrate_rollout
 from nisrun.training.task import Task
 from nisrun.training.trainer import Trainer
@@ -52,11 +51,20 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
     baseline = Evaluation(micro.get_models()[0], fold, fold.test)
     models = [each for each in macro.get_models()[::-1] if each.q < fold.p] or [baseline.model]
     models[0] = select_fixed_scale_model(models[0], baseline.model, tasks[0])
-    levels = [
-        MeasureInput(Evaluation(calibrate_rollout(model, fold), fold, fold.test), baseline, config)
-        for model in models
-    ]
-    trainer.map(attrgetter("information", "prediction"), (baseline, levels[0].macro))  # cached
+
+    def evaluate_model(model: MacroModel | None) -> Evaluation:
+        """The macro `model` with its refit for rollouts; for None, the baseline."""
+        evaluation = (
+            Evaluation(calibrate_rollout(model, fold), fold, fold.test) if model else baseline
+        )
+        _ = (
+            evaluation.information,
+            evaluation.prediction,
+        )  # cached, while the threads share the work
+        return evaluation
+
+    _, *evaluations = trainer.map(evaluate_model, [None, *models])
+    levels = [MeasureInput(evaluation, baseline, config) for evaluation in evaluations]
     measures = select_measures("every_fold")
     rows = [create_summary_row([score_fold(measures, inputs)], inputs) for inputs in levels]
     if uses_collective_skill(fold, config):

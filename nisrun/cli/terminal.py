@@ -10,7 +10,7 @@ from rich.table import Table
 
 from nisrun.runner.local import JobProgress
 
-MIN_TABLE_WIDTH, BAR_WIDTH = 250, 6
+MIN_TABLE_WIDTH, BAR_WIDTH = 250, 4
 LOG_INTERVAL_SECONDS = 10.0
 
 

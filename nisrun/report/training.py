@@ -65,7 +65,7 @@ def _build_information_chart(record: JobRecord) -> Chart:
         for row in _select_rows(record, scale, True):
             axes.plot(row["step"], row["j"], "D", color=color, markerfacecolor="white")
             source = (
-                f"from step {row['best_step']:,}" if row["best_step"] else "not from this curve"
+                f"from step {row['best_step']:,.0f}" if row["best_step"] else "not from this curve"
             )
             sentences.append(
                 f"The {scale} model is {row['fitted_model']}, {source}. Its J is "

@@ -93,9 +93,9 @@ class Trainer:
     def report_round(self, step_count: int, task: Task, row: Row) -> None:
         """Show a row of the task's curve in the live display, and in the log."""
         values = ", ".join(
-            f"{name} {row[name]:.4g}" for name in ("loss", "error", "j") if name in row
+            f"{name} {row[name]:#.3g}" for name in ("loss", "error", "j") if name in row
         )
-        status = f"q={task.q}, stage {row['stage']}, step {row['step']:,}: {values}"
+        status = f"q={task.q} stage {row['stage']} step {row['step']:,}: {values}"
         logger.info(status)
         if self.on_round:
             self.on_round(step_count, status)

@@ -89,7 +89,7 @@ def test_training_continues_from_a_checkpoint_to_the_same_result(options, tmp_pa
         task
     ]
     ((step_count, status),) = later
-    assert (step_count, status.partition(": loss")[0]) == (30, "q=2, stage 2, step 120")
+    assert (step_count, status.partition(": loss")[0]) == (30, "q=2 stage 2 step 120")
     assert_same(resumed, Trainer().train([task])[task])
     saved.delete_files()
     assert not list(tmp_path.iterdir())
