@@ -57,10 +57,7 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
         evaluation = (
             Evaluation(calibrate_rollout(model, fold), fold, fold.test) if model else baseline
         )
-        _ = (
-            evaluation.information,
-            evaluation.prediction,
-        )  # cached, while the threads share the work
+        _ = evaluation.information, evaluation.prediction  # fills their caches in this thread
         return evaluation
 
     _, *evaluations = trainer.map(evaluate_model, [None, *models])

@@ -101,7 +101,7 @@ class ForwardPass:
         noise = None if self.task.train.warm else self.noise
         return self.network.decode(y, len(self.finer) + 1, noise)
 
-    def average(self, values: Tensor) -> Tensor:
+    def average_rows(self, values: Tensor) -> Tensor:
         """[replica], the weighted mean of `values` [replica, row]."""
         return (values if self.weights is None else values * self.weights).mean(1)
 

@@ -31,35 +31,39 @@ type Term = Callable[[ForwardPass, TrainConfig], Tensor]  # [replica]
 
 def compute_prediction_term(s: ForwardPass, train: TrainConfig) -> Tensor:
     """⟨ w · error(φ†(f(y)), x') ⟩ / e₀"""
-    return s.average(s.prediction_error) / s.initial_error
+    return s.average_rows(s.prediction_error) / s.initial_error
 
 
 def compute_reconstruction_term(s: ForwardPass, train: TrainConfig) -> Tensor:
     """⟨ w · error(φ†(ỹ), x) ⟩ / e₀"""
-    return s.average(s.compute_error(s.decode(s.cause), s.x)) / s.initial_error
+    return s.average_rows(s.compute_error(s.decode(s.cause), s.x)) / s.initial_error
 
 
 def compute_kl_term(s: ForwardPass, train: TrainConfig) -> Tensor:
     """β ⟨ w · KL(N(μ, σ²) ‖ N(0, I)) ⟩ / p"""
-    return train.kl_weight / s.x.shape[-1] * s.average(s.posterior.divergence)
+    return train.kl_weight / s.x.shape[-1] * s.average_rows(s.posterior.divergence)
+
+
+def _average_backward_residual(s: ForwardPass, y: Tensor, y_next: Tensor) -> Tensor:
+    """⟨ w · |g(y') − y| / s ⟩"""
+    residual = (s.step_backward(y_next) - y).abs()
+    return s.average_rows(s.average_coordinates(residual, s.backward_scale))
 
 
 def compute_backward_term(s: ForwardPass, train: TrainConfig) -> Tensor:
     """λ ⟨ w · |g(y') − y| / s ⟩"""
-    residual = (s.step_backward(s.y_next) - s.y).abs()
-    return train.backward_weight * s.average(s.average_coordinates(residual, s.backward_scale))
+    return train.backward_weight * _average_backward_residual(s, s.y, s.y_next)
 
 
 def compute_detached_backward_term(s: ForwardPass, train: TrainConfig) -> Tensor:
     """The same without a gradient for φ. The papers' first stage trains g with it."""
-    residual = (s.step_backward(s.y_next.detach()) - s.y.detach()).abs()
-    return train.backward_weight * s.average(s.average_coordinates(residual, s.backward_scale))
+    return train.backward_weight * _average_backward_residual(s, s.y.detach(), s.y_next.detach())
 
 
 def compute_decoded_backward_term(s: ForwardPass, train: TrainConfig) -> Tensor:
     """λ ⟨ w · error(φ†(g(y')), x) ⟩"""
     previous = s.decode(s.step_backward(s.y_next))
-    return train.backward_weight * s.average(s.compute_error(previous, s.x))
+    return train.backward_weight * s.average_rows(s.compute_error(previous, s.x))
 
 
 def compute_anchor_term(s: ForwardPass, train: TrainConfig) -> Tensor:

@@ -31,10 +31,8 @@ def run_plain_round(replica: Replica, step_count: int, device: str) -> RoundResu
             optimizer.state[parameter] = {"step": step, "exp_avg": first, "exp_avg_sq": second}
         initial_error = torch.tensor([replica.initial_error], device=device)
         objective = Objective(replica.task, network, replica.stage.number, initial_error)
-        weight_sum, mean_terms = (
-            torch.zeros_like(network.flatten_weights()),
-            defaultdict[str, float](float),
-        )
+        weight_sum = torch.zeros_like(network.flatten_weights())
+        mean_terms: dict[str, float] = defaultdict(float)
 
         for batch, rate in zip(batches, compute_rates(replica, step_count), strict=True):
             optimizer.param_groups[0]["lr"] = float(rate)
@@ -53,7 +51,6 @@ def run_plain_round(replica: Replica, step_count: int, device: str) -> RoundResu
         state, mean_weights = state.cpu(), (weight_sum / step_count).cpu()
     trained_count = sum(parameter.numel() for parameter in parameters)
     state[0, : len(last_weights)] = last_weights
-    mean_weights = torch.cat(
-        [mean_weights[:trained_count], state[0, trained_count:]]
-    )  # last buffers
+    # Buffers keep their last values, and are not averaged.
+    mean_weights = torch.cat([mean_weights[:trained_count], state[0, trained_count:]])
     return RoundResult(state, mean_weights, dict(mean_terms))
