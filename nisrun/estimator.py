@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,8 +12,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
 from nisrun.analysis.inputs import AnalysisData
-from nisrun.analysis.model_selection import fit_models
-from nisrun.analysis.tasks import create_task
+from nisrun.analysis.tasks import create_tasks, fit_models, resolve_scale
 from nisrun.api.request import Model, Overrides, Request
 from nisrun.core.errors import DataError, DataWarning, NisrunError, SettingError
 from nisrun.core.types import Array
@@ -122,7 +122,6 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             subject_names=tuple(subject_names.tolist()),
             channels=tuple(map(str, names)),
             grouped=groups is not None,
-            baselines_confirmed=False,
         )
 
     def fit(self, X: Any, y: Any = None, groups: ArrayLike | None = None) -> Self:
@@ -138,10 +137,11 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         request = Request.from_arguments(self.q, self.model, self.train, self.overrides, keys)
         if request.config.lag == "auto":
             raise SettingError("NIS needs a whole number for lag; nisrun.scan chooses one.")
-        if request.options:
-            name = next(iter(request.options))
+        keeps_offsets = request.options.get("standardize") is False
+        for name in request.options.keys() - (["standardize"] if keeps_offsets else []):
             raise SettingError(f"sim.{name} does not apply to NIS; use a Pipeline, or nisrun.fit.")
         data = self._create_trajectories(X, groups, reset=True)
+        data = replace(data, baselines_confirmed=keeps_offsets)
         check_outliers(data)
         self.result_: Fit | None = None
         try:
@@ -152,7 +152,8 @@ class NIS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             warnings.warn(f"{error} The model is linear, and has no measures.", DataWarning, 2)
             pairs = _create_all_pairs(data, self.lag)
             fold = Fold(pairs, pairs, pairs, detect_state_kind(data))
-            task = create_task(request.config.q, fold, request.config).replace_with_linear_model()
+            (task,) = create_tasks(resolve_scale(request.config, fold.p), [fold], request.config)
+            task = task.replace_with_linear_model()
             self.model_ = fit_models([task], request.create_trainer())[task].get_models()[-1]
         else:
             self.result_ = Fit.from_result(result, {}, request.defer_record(result))

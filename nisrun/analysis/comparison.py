@@ -16,12 +16,12 @@ from nisrun.analysis.comparison_null import (
     truncate_pairs,
 )
 from nisrun.analysis.result import AnalysisResult
-from nisrun.analysis.rows import FoldScores, average_scores, pool_groups
+from nisrun.analysis.rows import FoldScores, average_scores
 from nisrun.core.columns import COLUMNS, Column
 from nisrun.core.config import AnalysisConfig
 from nisrun.core.types import Indices, Row
 from nisrun.data.folds import is_split_by_subject
-from nisrun.data.pairs import LaggedPairs, create_pairs, get_frame_subjects
+from nisrun.data.pairs import MAX_SAMPLE_VALUES, LaggedPairs, create_pairs, get_frame_subjects
 from nisrun.measures.evaluation import Evaluation
 from nisrun.measures.registry import (
     Interpretation,
@@ -31,6 +31,7 @@ from nisrun.measures.registry import (
     convert_errors_to_notes,
     select_measures,
 )
+from nisrun.preprocessing.baselines import MIN_RUN_FRAMES
 from nisrun.stats.intervals import Estimate
 
 RANDOM_STREAM = 18
@@ -101,10 +102,8 @@ def _run_surrogates(
     rngs = np.random.default_rng([folds[0].config.seed, RANDOM_STREAM]).spawn(surrogate_count)
     for index, inputs in enumerate(folds[:surrogate_count]):
         fold, all_pairs = inputs.macro.fold, inputs.macro.all_pairs
-        max_count = max(fold.constants.surrogate_values // fold.p, 20 * fold.p)
-        pairs = extract_pairs(
-            truncate_pairs(all_pairs, max_count, fold.constants.min_surrogate_frames)
-        )
+        max_count = max(MAX_SAMPLE_VALUES // fold.p, 20 * fold.p)
+        pairs = extract_pairs(truncate_pairs(all_pairs, max_count, MIN_RUN_FRAMES))
         observed = replace_pairs(inputs, pairs)
         for each in comparisons:
             each.tested.append(each.evaluate(observed).values)
@@ -145,7 +144,13 @@ def _estimate_interval(
     """From the measure's values by group; else from the folds; else from the jackknife."""
     scores = comparison.scores
     if all(name in each.by_group for each in scores):
-        estimate = pool_groups(scores, name).estimate_mean(confidence)
+        groups = [each.by_group[name] for each in scores]
+        estimate = Estimate.from_folds(
+            np.concatenate([each.values for each in groups]),
+            np.concatenate([each.pair_counts for each in groups]),
+            np.repeat(np.arange(len(groups)), [len(each.values) for each in groups]),
+            confidence,
+        )
     elif len(scores) > 1:
         values = np.array(_get_values([each.values for each in scores], name))
         estimate = Estimate.from_groups(values, np.array([each.pair_count for each in scores]))

@@ -16,7 +16,7 @@ from nisrun.data.folds import StateKind
 from nisrun.data.pairs import LaggedPairs, create_pairs
 from nisrun.data.trajectories import Trajectories
 from nisrun.measures.registry import Alternative
-from nisrun.stats.surrogates import create_phase_surrogate
+from nisrun.stats.surrogates import create_phase_surrogate, draw_by_part, shift_windows
 
 MAX_SMOOTHING = 0.25  # beyond this, the filter reverses the sign of the highest frequency
 BISECTION_STEPS = 40
@@ -110,8 +110,9 @@ def _swap_destinations(causes: Indices, effects: Indices, rng: np.random.Generat
 
 
 def _flip_trajectories(source: Trajectories, rng: np.random.Generator) -> Array:
-    """[frame, p]: each channel of each trajectory, with a random sign about the channel's mean."""
-    signs = rng.choice([-1.0, 1.0], (len(source.lengths), source.frames.shape[1]))
+    """[frame, p]: each part of each trajectory, with a random sign about the channels' means."""
+    shape = len(source.lengths), source.frames.shape[1]
+    signs = draw_by_part(rng.choice([-1.0, 1.0], shape), source.parts)
     return (source.frames - source.frames.mean(0, dtype=float)) * signs.repeat(source.lengths, 0)
 
 
@@ -154,25 +155,23 @@ def create_surrogate_pairs(
         causes, effects = frames.argmax(2).T
         frames[:, 1] = _swap_destinations(causes, effects, rng)[:, None] == np.arange(p)
     else:
-        frames = _shift_channels(frames, pairs.group_ids, rng)
+        frames = _shift_groups(frames, pairs, rng)
     source = Trajectories.from_equal_lengths(frames, pairs.source.channels)
     rows = 2 * np.arange(len(frames))
     return LaggedPairs(source, 1, rows, np.zeros_like(rows), np.ones_like(rows), pairs.group_ids)
 
 
-def _shift_channels(frames: NDArray, group_ids: Indices, rng: np.random.Generator) -> NDArray:
-    """Rotate each channel of [pair, 2, p] within each run of one group.
+def _shift_groups(frames: NDArray, pairs: LaggedPairs, rng: np.random.Generator) -> NDArray:
+    """Rotate each part of [pair, 2, p] within each run of one group.
 
     A group with fewer pairs than there are groups is a trial, too short to separate the channels,
     so all such pairs rotate together.
     """
-    starts = np.r_[0, 1 + np.flatnonzero(np.diff(group_ids))]
+    starts = np.r_[0, 1 + np.flatnonzero(np.diff(pairs.group_ids))]
     if len(starts) ** 2 > len(frames):
         starts = starts[:1]
-    for block in np.split(frames, starts[1:]):
-        for channel, offset in enumerate(rng.integers(len(block), size=(int(block.shape[2]),))):
-            block[..., channel] = np.roll(block[..., channel], offset, axis=0)
-    return frames
+    blocks = np.split(frames, starts[1:])
+    return np.concatenate([shift_windows(block, pairs.source.parts, rng) for block in blocks])
 
 
 def compute_p_value(

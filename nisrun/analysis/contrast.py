@@ -6,16 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from nisrun.analysis.arrays import compute_attributions
-from nisrun.analysis.canonical_scores import create_scorers
-from nisrun.analysis.collective_search import CollectiveSearch
+from nisrun.analysis.candidates import Candidate
 from nisrun.analysis.comparison import add_compared_measures
-from nisrun.analysis.curves import FoldTraining, create_curve_tables
+from nisrun.analysis.curves import create_curve_tables
+from nisrun.analysis.effects import describe_estimate
+from nisrun.analysis.effects_by_lag import describe_sign_changes
 from nisrun.analysis.inputs import AnalysisData
 from nisrun.analysis.matching import CONDITIONS, match_conditions
-from nisrun.analysis.planning import has_exact_states
 from nisrun.analysis.result import AnalysisResult, create_notes
-from nisrun.analysis.rows import create_summary_row, score_fold
+from nisrun.analysis.rows import check_finite, create_summary_row
+from nisrun.analysis.scale_rows import create_validation_columns
 from nisrun.analysis.study import FittedStudy, add_study_tables, fit_study
+from nisrun.analysis.unit_values import UnitEvaluator, UnitValues
 from nisrun.analysis.verdict import describe_interval
 from nisrun.core.config import AnalysisConfig
 from nisrun.core.errors import DataError
@@ -23,9 +25,9 @@ from nisrun.core.types import Row
 from nisrun.data.folds import Fold
 from nisrun.data.pairs import LaggedPairs
 from nisrun.data.trajectories import Trajectories
-from nisrun.measures.collective_skill import create_skill_columns, get_windows
-from nisrun.measures.evaluation import Evaluation
-from nisrun.measures.registry import MeasureInput, select_measures
+from nisrun.measures.collective_skill import create_skill_columns
+from nisrun.measures.registry import MeasureInput
+from nisrun.models.collective import compute_gain
 from nisrun.training.calibration import calibrate_rollout
 from nisrun.training.trainer import Trainer
 
@@ -62,78 +64,59 @@ class _Condition:
             )
         return folds
 
-    @cached_property
-    def _baselines(self) -> dict[int, Evaluation]:
-        models = self.study.search.fitted[self.study.search.p].models
-        return {k: Evaluation(models[k], fold, fold.test) for k, fold in self.folds.items()}
-
-    def create_inputs(self, q: int) -> list[MeasureInput]:
-        """One for each fold. The first one's model is calibrated for rollouts."""
-        search, inputs = self.study.search, list[MeasureInput]()
-        for index, micro in self._baselines.items():
-            model = search.fitted[q].models[index]
-            model = model if inputs else calibrate_rollout(model, search.folds[index])
-            macro = Evaluation(model, micro.fold, micro.all_pairs)
-            inputs.append(MeasureInput(macro, micro, search.config))
-        return inputs
-
-    def _list_trainings(self, q: int) -> list[FoldTraining]:
-        """The first of this condition's folds, whose model is the stored one."""
-        trainings, index = self.study.search.fitted[q].trainings, min(self.folds)
-        return [(trainings[index], self.create_inputs(q)[0].macro)]
-
-    def _measure_gain(self, search: CollectiveSearch, q: int) -> float:
-        gains = [
-            search.fold_searches[index].measure_gain(
-                search.scored[q][index].predictor,
-                get_windows(fold, fold.test, fold.constants.collective_values),
-            )
-            for index, fold in self.folds.items()
+    def _list_candidates(self, q: int) -> list[Candidate]:
+        """The study's models at q, on this condition's folds."""
+        candidates = self.study.search.fitted[q].candidates
+        return [
+            Candidate(candidates[k].model, fold, candidates[k].training)
+            for k, fold in self.folds.items()
         ]
-        return float(np.average(gains, weights=[len(f.test) for f in self.folds.values()]))
 
-    def _estimate_j(self, q: int) -> float:
-        """The mean over the condition's units, as in /recordings."""
-        search, model = self.study.search, self.study.group_model
-        values = model.values.columns["j" if q < search.p else "j_micro"]
-        if q not in (self.study.q, search.p):
-            values = np.full(len(model.units), np.nan)
-            for index, fold in enumerate(search.folds):
-                for unit, pairs in model.units.iterate_units(fold.test):
-                    is_own = model.units.conditions[unit] == self.index
-                    if is_own and len(pairs) >= search.config.study.constants.min_pairs:
-                        values[unit] = create_scorers(search, q, index)[0].estimate_j(pairs).value
-        return float(np.nanmean(values[model.units.conditions == self.index]))
+    def _measure_gain(self, q: int) -> float:
+        candidates, errors = self.study.search.fitted[q].candidates, []
+        for index, fold in self.folds.items():
+            errors.append(candidates[index].measure_errors(fold.test))
+        return compute_gain(*np.hstack(errors).mean(1))
 
-    def create_row(self, q: int) -> Row:
-        """The condition's row of /summary. Its validation columns are those of both conditions."""
-        search, inputs, scores = self.study.search, self.create_inputs(q), []
-        for each in inputs:
-            scores.append(score_fold(select_measures("every_fold"), each))
-            each.macro.release_states()
-            each.micro.release_states()
-        row = create_summary_row(scores, inputs[0]) | search.get_search_columns(q)
-        if isinstance(search, CollectiveSearch):
-            gains = (self._measure_gain(search, k) for k in (q, search.reference_scale))
-            row |= create_skill_columns(next(gains), next(gains), search.constants)
-        if not has_exact_states(search.folds[0]):
-            j, j_micro = self._estimate_j(q), self._estimate_j(search.p)
-            row |= {"j": j, "ei": q * j, "j_micro": j_micro, "delta_j": j - j_micro}
-        return row
+    def _average_units(self, q: int) -> Row:
+        """J, and ΔJ with its interval, as means over the condition's units in /recordings."""
+        model, confidence = self.study.group_model, self.study.search.config.scan.confidence
+        columns = self.study.derive(_evaluate_scale, q).columns
+        is_own = model.units.conditions == self.index
+        j, j_micro = (float(np.nanmean(columns[name][is_own])) for name in ("j", "j_micro"))
+        row = describe_estimate(
+            model.estimate_means(columns["delta_j"])[self.index], "delta_j", confidence
+        )
+        return row | {"j": j, "ei": q * j, "j_micro": j_micro, "delta_j": j - j_micro}
 
     def create_result(self) -> AnalysisResult:
-        search, q = self.study.search, self.study.q
-        scales = search.fitted if search.config.q == "auto" else {q, search.p}
-        inputs = self.create_inputs(q)
+        """The validation columns of its rows are those of both conditions."""
+        search, q, rows = self.study.search, self.study.q, list[Row]()
+        micro, config = self._list_candidates(search.p), search.config
+        for scale in sorted(search.fitted, key=lambda k: (k == q, -k)):
+            macro = self._list_candidates(scale)
+            inputs = [
+                MeasureInput(a.test, b.test, config) for a, b in zip(macro, micro, strict=True)
+            ]
+            model = calibrate_rollout(macro[0].model, search.folds[min(self.folds)])
+            first = replace(inputs[0], macro=inputs[0].macro.replace_rollout(model))
+            row = create_summary_row(inputs, first) | create_validation_columns(search, scale)
+            if search.is_collective:
+                gains = map(self._measure_gain, (scale, search.reference_scale))
+                row |= create_skill_columns(next(gains), next(gains), config.constants)
+            rows.insert(0, row | self._average_units(scale))
+        curves = create_curve_tables(*([(c[0].training, c[0].test)] for c in (macro, micro)))
         result = AnalysisResult(
-            self.data,
-            [self.create_row(k) for k in sorted(scales, key=lambda k: (k != q, k))],
-            inputs[0].macro,
-            create_curve_tables(*map(self._list_trainings, (self.study.q, search.p))),
-            create_notes(search.folds[0], search.config),
+            self.data, rows, first.macro, curves, create_notes(search.folds[0], config)
         )
         add_compared_measures(result, inputs)
         return result
+
+
+def _evaluate_scale(study: FittedStudy, q: int) -> UnitValues:
+    if q == study.q:
+        return study.group_model.values
+    return UnitEvaluator(study.group_model.units, study.search, q, None, False).evaluate_units()
 
 
 def _create_subject_rows(study: FittedStudy) -> list[Row]:
@@ -166,7 +149,11 @@ def _create_contrast_row(study: FittedStudy, tables: dict[str, list[Row]]) -> Ro
         reason = f"Nothing was compared: at q = p = {q}, ΔJ is 0 by definition. Give a smaller q."
         columns = dict.fromkeys(columns, 0.0) | {"p_value": 1.0}
     elif differs and effect["survives"] == 0:
-        reason += " It does not survive the control for each channel's spectrum."
+        reason += " It does not survive the controls for each channel's spectrum and for drift."
+    if sign_change := describe_sign_changes(
+        tables["effects_by_lag"], study.search.config.scan.alpha
+    ):
+        reason += f" {sign_change}"
     means = {f"delta_j_{row['condition']}": row["mean"] for row in tables["conditions"][:2]}
     is_paired = study.group_model.units.design.is_paired
     return {"q": q, **means, **columns, "differs": differs, "paired": is_paired, "reason": reason}
@@ -190,6 +177,8 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
         *(each.tables.get("measures", []) for each in (result, other))
     )
     result.notes += [*(f"Second condition: {note}" for note in data.second.notes), matched.note]
+    check_finite(result.rows[0])
+    result.make_readable()
     add_study_tables(result, study)
     result.tables["contrast"] = [_create_contrast_row(study, result.tables)]
     result.tables["contrast_subjects"] = _create_subject_rows(study)

@@ -24,7 +24,7 @@ def _list_curve_rows(training: TrainingResult, test: Evaluation) -> list[Row]:
         "stage": last["stage"],
         "error": validation.prediction.loss,
         "j_validation": validation.j,
-        "j": test.information.j,
+        "j": test.j,
         "fitted_model": model.name,
         "best_step": training.best_step if is_trained else 0,
     }

@@ -4,21 +4,22 @@ from itertools import combinations
 
 import numpy as np
 
-from nisrun.analysis.search import ScaleSearch
+from nisrun.core.types import Array
 from nisrun.data.folds import Fold
+from nisrun.data.pairs import MAX_SAMPLE_VALUES, select_evenly
+from nisrun.data.trajectories import Trajectories
 from nisrun.models.base import MacroModel
-from nisrun.stats.losses import compute_best_constant, compute_channel_errors
+from nisrun.preprocessing.baselines import get_frame_runs
 from nisrun.stats.mutual_information import compute_whitening, standardize_columns
 
-SAMPLE_PAIRS = 4000
 REVERSAL_SEGMENTS, REVERSAL_DRAWS = 20, 1999
 
 
-def compute_agreement(search: ScaleSearch, q: int) -> float:
+def compute_agreement(models: list[MacroModel], fold: Fold) -> float:
     """The mean canonical correlation between the macro states of every two folds' models."""
-    frames = search.folds[0].train.subsample(max(SAMPLE_PAIRS, 5 * q)).get_frames()
+    frames = fold.train.limit_size(0.1).get_frames()
     whitened = []
-    for model in search.fitted[q].models:
+    for model in models:
         y = standardize_columns(model.encode(frames))
         whitened.append(y @ compute_whitening(y.T @ y / len(y)))
     correlations = [
@@ -26,23 +27,6 @@ def compute_agreement(search: ScaleSearch, q: int) -> float:
         for a, b in combinations(whitened, 2)
     ]
     return float(np.mean(correlations)) if correlations else np.nan
-
-
-def only_selects_channels(search: ScaleSearch, q: int) -> bool:
-    """Whether q of the continuous channels hold all of the macro model's skill, on validation data.
-
-    A single ramp or sawtooth among noise beats its phase surrogates, which smooth its shape, yet
-    it shares nothing with any other channel.
-    """
-    if search.folds[0].kind != "continuous":
-        return False
-    gains = np.zeros(search.p)
-    for model, fold in zip(search.fitted[q].models, search.folds, strict=True):
-        x, x_next = (fold.validation.subsample(SAMPLE_PAIRS).get_frames(t) for t in (0, 1))
-        gains += compute_channel_errors(compute_best_constant(x_next, fold), x_next, fold).mean(0)
-        gains -= compute_channel_errors(next(model.rollout(x)), x_next, fold).mean(0)
-    gains = np.sort(gains.clip(0))
-    return bool(gains[-q:].sum() > search.constants.channel_selection_share * gains.sum())
 
 
 def compute_chance_agreement(q: int, rank: int) -> float:
@@ -53,20 +37,40 @@ def compute_chance_agreement(q: int, rank: int) -> float:
     return float(np.linalg.svd(np.linalg.qr(samples).Q[:, :q], compute_uv=False).mean())
 
 
-def is_reversible(model: MacroModel, fold: Fold, alpha: float) -> bool:
-    """Whether the macro states' lagged covariance is symmetric, as any mixture of sources has it.
+def _test_symmetry(first: Array, second: Array) -> float:
+    """The p-value of a symmetric covariance between `first` and `second`, each [n, q].
 
     Reversing time changes the sign of its antisymmetric part. So that part is summed over segments
-    of the held-out pairs, and compared with sums in which the segments have random signs.
+    of the rows, and compared with sums in which the segments have random signs.
     """
-    terms = []
-    for pairs in (fold.validation, fold.test):
-        y, y_next = (model.encode(pairs.subsample(4 * SAMPLE_PAIRS).get_frames(t)) for t in (0, 1))
-        mean = y.mean(0)
-        for rows in np.array_split(np.arange(len(y)), REVERSAL_SEGMENTS // 2):
-            cross = (y[rows] - mean).T @ (y_next[rows] - mean)
-            terms.append((cross - cross.T).ravel())
-    gram = np.array(terms) @ np.array(terms).T
-    signs = np.random.default_rng(0).choice([-1, 1], (REVERSAL_DRAWS, len(gram)))
-    exceedances = (((signs @ gram) * signs).sum(1) >= gram.sum()).sum()
-    return bool((1 + exceedances) / (1 + REVERSAL_DRAWS) > alpha)
+    first, second = (each - each.mean(0) for each in (first, second))
+    segments = np.array_split(np.arange(len(first)), REVERSAL_SEGMENTS)
+    crosses = np.array([first[rows].T @ second[rows] for rows in segments])
+    terms = (crosses - crosses.mT).reshape(len(crosses), -1)
+    gram, signs = (
+        terms @ terms.T,
+        np.random.default_rng(0).choice([-1, 1], (REVERSAL_DRAWS, len(terms))),
+    )
+    exceedances = (((signs @ gram) * signs).sum(1) >= gram.sum() * (1 - 1e-9)).sum()
+    return float((1 + exceedances) / (1 + REVERSAL_DRAWS))
+
+
+def is_reversible(model: MacroModel, fold: Fold, alpha: float) -> bool:
+    """Whether the macro states' lagged covariance is symmetric, as in any mixture of sources."""
+    sets = fold.validation.limit_size(), fold.test.limit_size()
+    y, y_next = (np.vstack([model.encode(s.get_frames(t)) for s in sets]) for t in (0, 1))
+    return _test_symmetry(y, y_next) > alpha
+
+
+def do_offsets_evolve(model: MacroModel, data: Trajectories, alpha: float) -> bool:
+    """Whether one macro variable's level in a run predicts how another one changes in it.
+
+    That is so for runs of a dynamical system from different initial states. Fixed offsets do not
+    change, and drift only relaxes toward them, so their covariance across runs is symmetric.
+    """
+    starts = np.flatnonzero(np.diff(get_frame_runs(data), prepend=-1))
+    lasts = np.r_[starts[1:], len(data.frames)] - 1
+    rows = np.linspace(starts, lasts, 2 * REVERSAL_SEGMENTS).round().astype(int).T
+    rows = rows[select_evenly(np.arange(len(rows)), MAX_SAMPLE_VALUES // (rows.shape[1] * model.p))]
+    y = model.encode(data.frames[rows.ravel()]).reshape(len(rows), 2, -1, model.q).mean(2)
+    return _test_symmetry(y[:, 0], y[:, 1]) <= alpha

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nisrun.analysis.study_units import StudyUnits
-from nisrun.analysis.unit_values import SURROGATE_SUFFIX, UnitValues
+from nisrun.analysis.unit_values import EXCESS_SUFFIX, SURROGATE_SUFFIX, UnitValues
 from nisrun.core.config import AnalysisConfig
 from nisrun.core.types import Array, Row
 from nisrun.data.design import Design
@@ -93,7 +93,7 @@ class GroupModel:
             return [None] * len(contrasts)
         fit = self._fit_values(values, covariates)
         padding = np.zeros(len(fit.coefficients) - self._indicators.shape[1])
-        folds = self.values.folds[:, np.isfinite(values)]
+        folds = self.values.folds[np.isfinite(values)]
         return [fit.estimate_contrast(np.r_[each, padding], folds) for each in contrasts]
 
     def estimate_means(self, values: Array) -> list[Estimate | None]:
@@ -134,18 +134,22 @@ class GroupModel:
         """A row for each pair of conditions, whose p-values are not yet corrected."""
         names, confidence = self.units.design.condition_names, self.config.scan.confidence
         values, identity = self.values.columns[measure], np.eye(len(names))
-        null = self.values.columns.get(measure + SURROGATE_SUFFIX, values * np.nan)
+        null, excesses = (
+            self.values.columns.get(measure + suffix, values * np.nan)
+            for suffix in (SURROGATE_SUFFIX, EXCESS_SUFFIX)
+        )
         pairs = list(combinations(range(len(names)), 2))
         contrasts = [identity[a] - identity[b] for a, b in pairs]
         covariates = list(self.covariates.values())
         autocorrelation = encode_covariate(np.nan_to_num(self.values.columns["autocorrelation"]))
         estimates = (
             self._estimate_contrasts(values, contrasts, covariates),
-            self._estimate_contrasts(values - null, contrasts, covariates),
+            self._estimate_contrasts(null, contrasts, covariates),
+            self._estimate_contrasts(excesses, contrasts, covariates),
             self._estimate_contrasts(values, contrasts, [*covariates, autocorrelation]),
         )
         rows: list[Row] = []
-        for (a, b), contrast, effect, excess, partial in zip(
+        for (a, b), contrast, effect, surrogate, excess, partial in zip(
             pairs, contrasts, *estimates, strict=True
         ):
             note = self._explain_missing_effect(contrast, np.isfinite(values))
@@ -168,9 +172,9 @@ class GroupModel:
                     *(self._average_by_cluster(values, k) for k in (a, b))
                 ),
             }
-            if excess:
+            if surrogate and excess:
                 row["excess_ci_low"], row["excess_ci_high"] = excess.get_interval(confidence)
-                row["surrogate_difference"] = effect.value - excess.value
+                row["surrogate_difference"] = surrogate.value
                 row["excess"], row["excess_p_adjusted"] = excess.value, excess.p_value
             if partial:
                 row["partial_difference"], row["partial_p_adjusted"] = (
@@ -182,8 +186,8 @@ class GroupModel:
     def create_effect_rows(self) -> list[Row]:
         """The table `effects`, corrected across all measures and pairs of conditions.
 
-        An effect survives if it is significant, and so is its excess over the surrogates' effect,
-        in the same direction.
+        An effect survives if it is significant, and so is its excess over the surrogates' effect
+        without each run's slow trend, in the same direction.
         """
         rows = [row for each in self.values.measures for row in self._create_measure_rows(each)]
         for name in ("p_adjusted", "excess_p_adjusted", "partial_p_adjusted"):

@@ -1,6 +1,6 @@
 """The trajectories that an analysis reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from nisrun.core.config import AnalysisConfig
@@ -9,8 +9,8 @@ from nisrun.core.memoization import Memoizing
 from nisrun.core.types import Row
 from nisrun.data.design import Design
 from nisrun.data.folds import Fold, Lattice, create_folds
-from nisrun.data.pairs import create_pairs, get_frame_subjects
 from nisrun.data.trajectories import Trajectories
+from nisrun.preprocessing.baselines import check_baselines
 
 
 class RowStore(Protocol):
@@ -21,9 +21,9 @@ class RowStore(Protocol):
     def save_row(self, key: str, row: Row) -> None: ...
 
 
-def _get_fold_arguments(config: AnalysisConfig) -> tuple[int, int, int, Constants]:
-    lag = 1 if config.lag == "auto" else config.lag
-    return config.seed, lag, config.scan.folds, config.constants
+def get_base_lag(data: Trajectories, config: AnalysisConfig) -> int:
+    """The given lag, or the shortest that `auto` tries; at least the frames' span."""
+    return max(1 if config.lag == "auto" else config.lag, data.frame_span)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class AnalysisData(Memoizing):
     Attributes:
         test: A simulator's separate test trajectories.
         second: The second condition of a contrast.
-        is_simulated: Whether a simulator made them. It sets the default number of surrogates.
+        is_simulated: Whether a simulator made them. They then need no controls.
         design: The recordings of a study, which `trajectories` holds together.
         row_store: The values of recordings that an interrupted run of this job has finished.
     """
@@ -51,18 +51,11 @@ class AnalysisData(Memoizing):
         """Whether it is a study or a contrast."""
         return bool(self.design or self.second)
 
-    def create_folds(self, config: AnalysisConfig) -> list[Fold]:
-        """At lag=auto they have lag 1, and `Fold.rescale` gives the others."""
-        seed, lag, count, constants = _get_fold_arguments(config)
-        return create_folds(self.trajectories, seed, lag, self.test, self.lattice, count, constants)
+    def _create_folds(self, lag: int, count: int, constants: Constants) -> list[Fold]:
+        check_baselines(self.trajectories)
+        return create_folds(self.trajectories, lag, self.test, self.lattice, count, constants)
 
-    def _create_single_fold(self, seed: int, lag: int, count: int, constants: Constants) -> Fold:
-        data, test = self.trajectories, self.test
-        (fold,) = create_folds(data, seed, lag, test, self.lattice, count, constants, limit=1)
-        if test is None:
-            return fold
-        return replace(fold, test=create_pairs(test, get_frame_subjects(test), lag))
-
-    def get_single_fold(self, config: AnalysisConfig) -> Fold:
-        """The first fold, tested on all of `test` if there is one. Equal configs share it."""
-        return self.derive(AnalysisData._create_single_fold, *_get_fold_arguments(config))
+    def get_folds(self, config: AnalysisConfig) -> list[Fold]:
+        """At the base lag; `Fold.rescale` gives the others. Equal configs share them."""
+        lag = get_base_lag(self.trajectories, config)
+        return self.derive(AnalysisData._create_folds, lag, config.scan.folds, config.constants)

@@ -153,9 +153,9 @@ def match_conditions(
         both = _name_by_number(*both)
     is_paired, note = _decide_pairing(*both, config)
     for data in both:
-        check_baselines(data, config.constants)
+        check_baselines(data)
     joined = _join_trajectories(*both)
-    if describe_baseline_differences(joined, config.constants):
+    if describe_baseline_differences(joined):
         # One model serves both conditions, and would take their offset for a slow variable.
         shift = both[0].frames.mean(0, dtype=float) - both[1].frames.mean(0, dtype=float)
         both = both[0], replace(both[1], frames=both[1].frames + shift)

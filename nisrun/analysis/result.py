@@ -12,7 +12,6 @@ from nisrun.data.trajectories import Trajectories
 from nisrun.measures.evaluation import Evaluation
 from nisrun.models.readable import make_readable
 from nisrun.models.subspace import count_dimensions
-from nisrun.preprocessing.baselines import describe_baseline_differences
 from nisrun.stats.polynomials import PolynomialSystem
 
 
@@ -26,6 +25,7 @@ class AnalysisResult:
         evaluation: The model at that scale, on its test set. None if no encoder was fitted.
         arrays: Those that do not follow from `evaluation`.
         system: The equations of the macro variables, if they were asked for and fit.
+        warnings: Those of the `notes` that put the result in doubt.
     """
 
     trajectories: Trajectories
@@ -35,6 +35,11 @@ class AnalysisResult:
     notes: list[str]
     arrays: dict[str, NDArray] = field(default_factory=dict)
     system: PolynomialSystem | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def add_warning(self, message: str) -> None:
+        self.notes.append(message)
+        self.warnings.append(message)
 
     def make_readable(self) -> None:
         """Give the model readable macro variables. The rows, with `j_paper`, stay as measured."""
@@ -48,8 +53,8 @@ def create_notes(fold: Fold, config: AnalysisConfig) -> list[str]:
     """What was read, and how the data shaped the analysis."""
     source = fold.train.source
     notes = list(source.notes)
-    if warning := describe_baseline_differences(source, fold.constants):
-        notes.append(warning)
+    if isinstance(config.lag, int) and config.lag < source.frame_span:
+        notes.append(f"The lag is {fold.lag}: with velocities, a frame contains the one before it.")
     if (rank := count_dimensions(fold)) < fold.p:
         notes.append(f"The {fold.p} channels span only {rank} dimensions, so J is per {rank}.")
     if fold.loss == "poisson":

@@ -7,33 +7,11 @@ import numpy as np
 
 from nisrun.core.columns import COLUMNS
 from nisrun.core.errors import DataError
-from nisrun.core.types import Array, Indices, Row
+from nisrun.core.types import Row
 from nisrun.data.folds import Fold, is_split_by_subject
-from nisrun.measures.registry import GroupValues, Measure, MeasureInput, select_measures
-from nisrun.stats.intervals import Estimate
+from nisrun.measures.registry import GroupValues, MeasureInput, select_measures
+from nisrun.stats.effective_information import Information, estimate_delta_j
 from nisrun.stats.losses import compute_skill_kept
-
-
-@dataclass(frozen=True)
-class PooledValues:
-    """A measure on each held-out group of every fold. All attributes are [group]."""
-
-    group_ids: Indices
-    fold_indices: Indices
-    pair_counts: Indices
-    values: Array
-
-    @classmethod
-    def from_folds(cls, folds: Sequence[GroupValues]) -> "PooledValues":
-        return cls(
-            np.concatenate([each.group_ids for each in folds]),
-            np.repeat(np.arange(len(folds)), [len(each.values) for each in folds]),
-            np.concatenate([each.pair_counts for each in folds]),
-            np.concatenate([each.values for each in folds]),
-        )
-
-    def estimate_mean(self, confidence: float) -> Estimate:
-        return Estimate.from_folds(self.values, self.pair_counts, self.fold_indices, confidence)
 
 
 @dataclass(frozen=True)
@@ -45,13 +23,11 @@ class FoldScores:
     pair_count: int
 
 
-def score_fold(measures: Sequence[Measure], inputs: MeasureInput) -> FoldScores:
-    results = [measure.evaluate(inputs) for measure in measures]
-    return FoldScores(
-        {name: value for result in results for name, value in result.values.items()},
-        {name: value for result in results for name, value in result.by_group.items()},
-        len(inputs.macro.group_ids),
-    )
+def score_fold(scope: str, inputs: MeasureInput) -> FoldScores:
+    """The built-in measures of `scope`."""
+    results = [measure.evaluate(inputs) for measure in select_measures(scope)]
+    values = {name: value for result in results for name, value in result.values.items()}
+    return FoldScores(values, {}, len(inputs.macro.group_ids))
 
 
 def average_scores(scores: Sequence[FoldScores]) -> Row:
@@ -64,13 +40,27 @@ def average_scores(scores: Sequence[FoldScores]) -> Row:
     return row
 
 
-def pool_groups(scores: Sequence[FoldScores], name: str) -> PooledValues:
-    return PooledValues.from_folds([each.by_group[name] for each in scores])
+def create_information_columns(
+    macro: Information, micro: Information, q: int, confidence: float
+) -> Row:
+    """EI in nats; J, and ΔJ with its interval, in nats per dimension."""
+    low, high = estimate_delta_j(macro, micro, confidence).get_interval(confidence)
+    row = {"j": macro.j, "ei": q * macro.j, "j_micro": micro.j, "delta_j": macro.j - micro.j}
+    return row | {"ci_low": low, "ci_high": high}
 
 
-def create_summary_row(scores: Sequence[FoldScores], first: MeasureInput) -> Row:
-    """A row of /summary, from every fold's scores and the first fold's other measures."""
-    model, fold, row = first.model, first.macro.fold, average_scores(scores)
+def create_summary_row(inputs: Sequence[MeasureInput], first: MeasureInput) -> Row:
+    """A row of /summary, from every fold's `inputs` and the other measures of the `first` fold."""
+    model, fold = first.model, first.macro.fold
+    for each in inputs:
+        each.macro.measure_scores()
+    row = average_scores([score_fold("every_fold", each) for each in inputs])
+    micro = Information.from_folds([each.micro.information for each in inputs])
+    macro = Information.from_folds([each.macro.information for each in inputs])
+    confidence = first.config.scan.confidence
+    row |= create_information_columns(
+        micro if model.q == fold.p else macro, micro, model.q, confidence
+    )
     return {
         "q": model.q,
         "p": fold.p,
@@ -82,7 +72,7 @@ def create_summary_row(scores: Sequence[FoldScores], first: MeasureInput) -> Row
         "skill_kept": compute_skill_kept(
             row["skill"], row["skill_micro"], fold.constants.min_skill
         ),
-        **score_fold(select_measures("first_fold"), first).values,
+        **score_fold("first_fold", first).values,
         "nonlinear": not model.is_linear,
         "parameters": model.count_parameters(),
     }
@@ -95,18 +85,19 @@ def get_group_name(fold: Fold, group_id: int) -> str:
     return source.subject_names[group_id] if is_subject else f"block {group_id + 1}"
 
 
-def create_subject_rows(fold: Fold, j: PooledValues, j_micro: PooledValues) -> list[Row]:
+def create_subject_rows(fold: Fold, macro: Information, micro: Information) -> list[Row]:
     """The table `subjects`: J and ΔJ on each held-out subject or time block."""
+    j, j_micro = macro.j_by_group, micro.j_by_group
     return [
         {
-            "subject": get_group_name(fold, j.group_ids[k]),
-            "fold": j.fold_indices[k],
-            "pairs": j.pair_counts[k],
-            "j": j.values[k],
-            "j_micro": j_micro.values[k],
-            "delta_j": j.values[k] - j_micro.values[k],
+            "subject": get_group_name(fold, macro.group_ids[k]),
+            "fold": macro.fold_indices[k],
+            "pairs": macro.pair_counts[k],
+            "j": j[k],
+            "j_micro": j_micro[k],
+            "delta_j": j[k] - j_micro[k],
         }
-        for k in np.argsort(j.group_ids)
+        for k in np.argsort(macro.group_ids)
     ]
 
 

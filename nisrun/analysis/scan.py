@@ -1,134 +1,130 @@
-"""Search the scales, choose one on validation data, and test it."""
-
-from dataclasses import replace
+"""One condition: fit the given scale or search for one, and run its controls."""
 
 import numpy as np
 
-from nisrun.analysis.collective_search import CollectiveSearch
-from nisrun.analysis.diagnostics import (
-    compute_agreement,
-    compute_chance_agreement,
-    is_reversible,
-    only_selects_channels,
-)
-from nisrun.analysis.drift import is_explained_by_trends
+from nisrun.analysis.controls import run_controls
+from nisrun.analysis.diagnostics import compute_agreement, compute_chance_agreement, is_reversible
 from nisrun.analysis.inputs import AnalysisData
-from nisrun.analysis.null_test import run_held_out_null_test, run_refitted_null_test
-from nisrun.analysis.planning import SearchPlan, plan_search
 from nisrun.analysis.result import AnalysisResult
-from nisrun.analysis.rows import create_subject_rows
-from nisrun.analysis.search import LOOSER_SHARES
-from nisrun.analysis.verdict import Evidence, compute_verdict
+from nisrun.analysis.rows import check_finite, create_subject_rows
+from nisrun.analysis.scale_rows import create_result
+from nisrun.analysis.search import LOOSER_SHARES, ScaleSearch
+from nisrun.analysis.tasks import resolve_scale
+from nisrun.analysis.temporal_scale import LagProfile, plan_search
+from nisrun.analysis.verdict import Evidence, compute_verdict, find_objection
+from nisrun.analysis.windows import add_windows
 from nisrun.core.config import AnalysisConfig
 from nisrun.core.types import Row
-from nisrun.models.subspace import count_dimensions
-from nisrun.preprocessing.baselines import check_baselines
+from nisrun.data.folds import is_split_by_subject
 from nisrun.training.trainer import Trainer
 
 
-def _collect_evidence(plan: SearchPlan, q: int, surrogate_count: int) -> Evidence:
-    search, config, fold = plan.search, plan.search.config, plan.search.folds[0]
-    estimate = search.get_group_values(q).estimate_mean(config.scan.confidence)
-    evidence = Evidence(
-        q,
-        fold.p,
-        estimate.value,
-        *estimate.get_interval(config.scan.confidence),
-        pair_count=len(fold.train) + len(fold.validation) + len(fold.test),
-        channel_count=fold.p // fold.site_count,
-        is_predictable=search.is_predictable,
-        has_coarse_graining=config.model.codec != "identity",
-    )
-    if not isinstance(search, CollectiveSearch):
-        if not surrogate_count or fold.is_wide:  # wide data are always inconclusive
-            return evidence
-        null_test = run_refitted_null_test(search, q, surrogate_count)
-        return replace(
-            evidence, null_test=null_test, only_selects_channels=only_selects_channels(search, q)
-        )
-    null = run_held_out_null_test(search, surrogate_count) if surrogate_count else None
-    # A nonlinear model can also gain by the channels' own dynamics, which surrogates keep.
-    gain = search.measure_test_gain(q) - (max(np.mean(null.surrogates), 0) if null else 0)
-    evidence = replace(evidence, null_test=null, collective_gain=gain if search.has_gain else 0.0)
-    evidence = replace(
-        evidence, keeps_collective_skill=search.keeps_collective_skill(q, config.scan.skill_kept)
-    )
-    cases = evidence, replace(evidence, is_trend=True)
-    if len({compute_verdict(each, config.scan, config.constants).name for each in cases}) == 1:
-        return evidence  # a trend would not change the verdict
-    profile = next(each for each in plan.profiles if each.lag == fold.lag)
-    return replace(evidence, is_trend=is_explained_by_trends(fold, profile, config))
-
-
-def _create_scale_map(plan: SearchPlan, reported: Row) -> list[Row]:
+def _create_scale_map(search: ScaleSearch, profiles: list[LagProfile], reported: Row) -> list[Row]:
     """The linear profiles of all lags, with the reported model's validation scores in its cell."""
-    rows, search = [row for profile in plan.profiles for row in profile.rows], plan.search
-    if not isinstance(search, CollectiveSearch) or reported["q"] == search.p:
+    rows = [row for profile in profiles for row in profile.rows]
+    if not search.is_collective or reported["q"] == search.p:
         return rows
     cell = {name: reported[name] for name in ("lag", "history", "q")} | {
         "delta_j": reported["j_validation"] - search.fitted[search.p].j,
-        "collective_gain": search.get_gain(reported["q"]),
+        "collective_gain": search.fitted[reported["q"]].gain,
         "collective_skill_kept": reported["collective_skill_kept_validation"],
     }
     others = [row for row in rows if (row["lag"], row["q"]) != (cell["lag"], cell["q"])]
     return sorted([*others, cell], key=lambda row: (row["lag"], row["q"]))
 
 
-def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> AnalysisResult:
-    """A row for each scale that was fitted, the best first, and the verdict."""
-    scan, folds = config.scan, data.create_folds(config)
-    check_baselines(data.trajectories, config.constants)
-    plan = plan_search(folds, config, trainer)
-    search, fold = plan.search, plan.search.folds[0]
-    search.search_scales([scan.skill_kept, *LOOSER_SHARES])
-    q = search.select_scale(scan.skill_kept)
-    default_count = (
-        0 if data.is_simulated else max(config.constants.file_surrogates, scan.min_surrogates)
-    )
-    evidence = _collect_evidence(
-        plan, q, default_count if scan.surrogates is None else scan.surrogates
-    )
-    verdict, result = compute_verdict(evidence, scan, config.constants), search.create_result(q)
-    null, has_macro_dynamics = evidence.null_test, q < fold.p and fold.kind != "onehot"
+def _create_verdict_row(search: ScaleSearch, evidence: Evidence, rows: list[Row]) -> Row:
+    q, config, fold, null = evidence.q, search.config, search.folds[0], evidence.finding.null_test
+    verdict, data = compute_verdict(evidence, config.scan, config.constants), fold.train.source
+    has_macro_dynamics = q < fold.p and fold.kind != "onehot"
     row = {
         "verdict": verdict.name,
         "best_q": q,
-        "delta_j": evidence.delta_j,
-        "ci_low": evidence.ci_low,
-        "ci_high": evidence.ci_high,
-        "p_value": null.p_value if null else np.nan,
+        **{name: rows[0][name] for name in ("delta_j", "ci_low", "ci_high", "p_value")},
         "reason": verdict.reason,
         "p": fold.p,
         "compression": q / fold.p,
-        "skill_kept": result.rows[0]["skill_kept"],
-        "at_floor": result.rows[0]["at_floor"],
-        "agreement": compute_agreement(search, q),
+        **{name: rows[0][name] for name in ("skill_kept", "at_floor")},
+        "agreement": compute_agreement(search.fitted[q].models, fold),
         "folds": len(search.folds),
-        "units": len(search.get_group_values(q).values),
+        "units": len(search.fitted[q].test_information.group_ids),
         "surrogates": len(null.surrogates) if null else 0,
-        "statistic": null.statistic if null else "",
+        "statistic": "collective gain on all test pairs" if null else "",
         "statistic_observed": null.observed if null else np.nan,
         "best_lag": fold.lag,
         "history": fold.history,
-        "time_step": data.trajectories.time_step or np.nan,
-        "time_unit": data.trajectories.time_unit,
+        "time_step": data.time_step or np.nan,
+        "time_unit": data.time_unit,
         "constraint": search.constraint,
-        "collective_gain": result.rows[0].get("collective_gain", np.nan),
-        "collective_skill_kept": result.rows[0]["collective_skill_kept"],
-        "agreement_chance": compute_chance_agreement(q, count_dimensions(fold)),
+        "collective_gain": rows[0].get("collective_gain", np.nan),
+        "collective_skill_kept": rows[0]["collective_skill_kept"],
+        "agreement_chance": compute_chance_agreement(q, search.rank),
         "reversible": (
-            float(is_reversible(search.fitted[q].models[0], fold, scan.alpha))
+            float(is_reversible(search.fitted[q].models[0], fold, config.scan.alpha))
             if has_macro_dynamics
             else np.nan
         ),
     }
-    delta_js = {each["q"]: each["delta_j"] for each in result.rows}
+    delta_js = {each["q"]: each["delta_j"] for each in rows}
     for share in LOOSER_SHARES:
         row[f"best_q_{share * 100:.0f}"] = looser_q = search.select_scale(share)
         row[f"delta_j_{share * 100:.0f}"] = delta_js[looser_q]
-    j, j_micro = (search.get_group_values(q, name) for name in ("j", "j_micro"))
-    result.tables |= {"verdict": [row], "subjects": create_subject_rows(fold, j, j_micro)}
-    result.tables["scale_map"] = _create_scale_map(plan, result.rows[0])
-    if null:
-        result.arrays["surrogates"] = np.array(null.surrogates)
+    return row
+
+
+def _describe_failed_control(evidence: Evidence, config: AnalysisConfig) -> str:
+    """Why a ΔJ of at least `scan.min_effect` is no evidence of emergence; empty if it is."""
+    if evidence.finding.delta_j.value < config.scan.min_effect:
+        return ""
+    if objection := find_objection(evidence, config.scan, config.constants):
+        return f"At q = {evidence.q}, ΔJ is no evidence of emergence: {objection.reason}"
+    if evidence.lacks_controls:
+        return "ΔJ was not controlled for drift or uncoupled channels: the data are too short."
+    return ""
+
+
+def report_scale(
+    search: ScaleSearch, q: int, scales: list[int], is_simulated: bool
+) -> tuple[AnalysisResult, Evidence]:
+    """The rows of q and then `scales`, and the evidence at q."""
+    result = create_result(search, [q, *scales])
+    check_finite(result.rows[0])
+    evidence = run_controls(search, q, is_simulated)
+    null_test = evidence.finding.null_test
+    result.rows[0]["p_value"] = null_test.p_value if null_test else np.nan
+    result.make_readable()
+    return result, evidence
+
+
+def add_control_warning(result: AnalysisResult, evidence: Evidence, config: AnalysisConfig) -> None:
+    """For a result that has no verdict to say so."""
+    if warning := _describe_failed_control(evidence, config):
+        result.add_warning(warning)
+
+
+def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> AnalysisResult:
+    """A scan has a row for each scale that it fitted, and a verdict. The reported row is first.
+
+    A fit has a row for `config.q`, and one for each other level of a stacked encoder.
+    """
+    search, profiles = plan_search(data.get_folds(config), config, trainer)
+    if config.q == "auto":
+        search.search_scales(config.scan.skill_kept, *LOOSER_SHARES)
+        q, scales = search.select_scale(config.scan.skill_kept), sorted(search.fitted)
+    else:
+        search.fit_scales([q := resolve_scale(config, search.p), search.p])
+        scales = sorted(search.fitted.keys() - {search.p})
+    result, evidence = report_scale(search, q, scales, data.is_simulated)
+    if config.q == "auto":
+        macro, micro = (search.fitted[k].test_information for k in (q, search.p))
+        result.tables["verdict"] = [_create_verdict_row(search, evidence, result.rows)]
+        result.tables["subjects"] = create_subject_rows(search.folds[0], macro, micro)
+        result.tables["scale_map"] = _create_scale_map(search, profiles, result.rows[0])
+        if evidence.finding.null_test:
+            result.arrays["surrogates"] = evidence.finding.null_test.surrogates
+    elif not data.is_simulated:
+        add_control_warning(result, evidence, config)
+    if config.window.length:
+        is_held_out = bool(data.test) or is_split_by_subject(data.trajectories)
+        add_windows(result, search, q, is_held_out, None)
     return result

@@ -4,47 +4,56 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nisrun.analysis.drift import remove_drift
 from nisrun.analysis.effects import GroupModel, describe_estimate
+from nisrun.analysis.effects_by_lag import create_lag_rows, describe_sign_changes
 from nisrun.analysis.inputs import AnalysisData, RowStore
 from nisrun.analysis.patterns import add_patterns
-from nisrun.analysis.planning import has_exact_states, plan_search
 from nisrun.analysis.result import AnalysisResult
-from nisrun.analysis.rows import check_finite
+from nisrun.analysis.scan import add_control_warning, report_scale
 from nisrun.analysis.search import LOOSER_SHARES, ScaleSearch
 from nisrun.analysis.study_units import create_units
-from nisrun.analysis.tasks import create_task
-from nisrun.analysis.unit_values import evaluate_units
+from nisrun.analysis.tasks import resolve_scale
+from nisrun.analysis.temporal_scale import plan_search
+from nisrun.analysis.unit_values import EXCESS_SUFFIX, UnitEvaluator
 from nisrun.analysis.windows import add_windows
 from nisrun.core.config import AnalysisConfig
+from nisrun.core.memoization import Memoizing
 from nisrun.core.types import Row
 from nisrun.data.design import Design
 from nisrun.data.trajectories import Trajectories
+from nisrun.measures.transitions import has_exact_states
 from nisrun.preprocessing.baselines import check_baselines
 from nisrun.preprocessing.notes import format_count, format_list
+from nisrun.stats.canonical import JACKKNIFE_BLOCKS
 from nisrun.stats.intervals import Estimate
 from nisrun.training.trainer import Trainer
 
+MAX_NAMED_EFFECTS = 3  # in the headline
+
 
 @dataclass(frozen=True)
-class FittedStudy:
+class FittedStudy(Memoizing):
     """The cross-validated models at the common scale `q`, and the values that they give.
 
     Attributes:
         share: The share of the skill that chose `q`; NaN if `q` was given.
+        lag_rows: Those of the table `effects_by_lag` at the other lags.
     """
 
     search: ScaleSearch
     q: int
     share: float
     group_model: GroupModel
+    lag_rows: list[Row]
 
 
 def _select_scale(search: ScaleSearch, config: AnalysisConfig) -> tuple[int, float]:
     """The given q; or the best scale below p at the strictest possible share, and that share."""
     if config.q != "auto":
-        return create_task(config.q, search.folds[0], config).q, np.nan
+        return resolve_scale(config, search.p), np.nan
     for share in (config.scan.skill_kept, *LOOSER_SHARES):
-        search.search_scales([share])
+        search.search_scales(share)
         if search.has_gain and (q := search.select_scale(share)) < search.p:
             return q, share
     return search.p, config.scan.skill_kept
@@ -58,20 +67,23 @@ def fit_study(
     store: RowStore | None,
 ) -> FittedStudy:
     """Choose one lag, history and q on all conditions together, and evaluate every recording."""
-    check_baselines(data, config.constants)
+    check_baselines(data)
     units = create_units(data, design, config)
-    search = plan_search(units.create_folds(config), config, trainer).search
+    folds = units.create_folds(config)
+    search = plan_search(folds, config, trainer)[0]
     q, share = _select_scale(search, config)
     search.fit_scales([q, search.p])
-    values = evaluate_units(units, search, q, store)
-    return FittedStudy(search, q, share, GroupModel(units, values, config))
+    drift_free = remove_drift(data, keeps_offsets=True) if folds[0].kind == "continuous" else data
+    evaluator = UnitEvaluator(units, search, q, None if config.scan.surrogates == 0 else drift_free)
+    model = GroupModel(units, evaluator.evaluate_units(store), config)
+    return FittedStudy(search, q, share, model, create_lag_rows(evaluator, folds, store))
 
 
 def _create_recording_rows(study: FittedStudy) -> list[Row]:
     """The table `recordings`. A recording of several blocks has their mean, and their interval."""
     units, values, config = study.group_model.units, study.group_model.values, study.search.config
     design, fold, rows = units.design, study.search.folds[0], []
-    columns = dict(values.columns)
+    columns = {k: v for k, v in values.columns.items() if not k.endswith(EXCESS_SUFFIX)}
     errors, pair_counts = columns.pop("standard_error"), columns.pop("pairs")
     for index, path in enumerate(design.paths):
         own = np.flatnonzero((units.recordings == index) & np.isfinite(pair_counts))
@@ -80,8 +92,7 @@ def _create_recording_rows(study: FittedStudy) -> list[Row]:
         if len(own) > 1:
             estimate = Estimate.from_groups(columns["delta_j"][own], np.ones(len(own)))
         elif len(own):
-            degrees = config.study.constants.jackknife_blocks - 1
-            estimate = Estimate(means["delta_j"], errors[own[0]], degrees)
+            estimate = Estimate(means["delta_j"], errors[own[0]], JACKKNIFE_BLOCKS - 1)
         rows.append(
             {"path": path, "subject": design.subjects[index], "condition": design.conditions[index]}
             | {"q": study.q, "lag": fold.lag}
@@ -94,19 +105,26 @@ def _create_recording_rows(study: FittedStudy) -> list[Row]:
     return rows
 
 
+def _describe_direction(effect: Row) -> str:
+    higher, lower = (effect["first"], effect["second"])[:: 1 if effect["difference"] > 0 else -1]
+    measure = "ΔJ" if effect["measure"] == "delta_j" else effect["measure"]
+    return f"{measure} is higher in {higher} than in {lower}, by {abs(effect['difference']):.3g}. "
+
+
 def _summarize_effects(effects: list[Row], config: AnalysisConfig) -> str:
-    """One sentence on the table `effects`."""
+    """The largest significant effects of the table `effects`, and how many there are."""
     tested = [row for row in effects if not row["note"]]
     if not tested:
         return effects[0]["note"] if effects else "There is one condition, so nothing was compared."
     found = [row for row in tested if row["p_adjusted"] <= config.scan.alpha]
-    sentence = (
+    found.sort(key=lambda row: (row["measure"] != "delta_j", -abs(row["effect_size"])))
+    sentence = "".join(map(_describe_direction, found[:MAX_NAMED_EFFECTS])) + (
         f"Significant at {config.scan.alpha:g} after Holm's correction: {len(found)} of "
         f"{format_count(len(tested), 'effect')}."
     )
     if found and config.scan.surrogates != 0:
         count = sum(row["survives"] == 1 for row in found)
-        sentence += f" Of those, surviving the surrogate control: {count}."
+        sentence += f" Of those, surviving the controls for spectra and drift: {count}."
     if found:
         count = sum(
             row["partial_p_adjusted"] <= config.scan.alpha
@@ -119,13 +137,13 @@ def _summarize_effects(effects: list[Row], config: AnalysisConfig) -> str:
     return sentence
 
 
-def _create_study_row(study: FittedStudy, effects: list[Row]) -> Row:
+def _create_study_row(study: FittedStudy, effects: list[Row], sign_changes: str) -> Row:
     """The table `study`: what was run, for the terminal and the methods paragraph."""
     model, fold = study.group_model, study.search.folds[0]
     design, steps = model.units.design, set(model.units.design.time_steps)
     subjects = zip(design.subjects, design.conditions, strict=True)
     return {
-        "reason": _summarize_effects(effects, model.config),
+        "reason": f"{_summarize_effects(effects, model.config)} {sign_changes}".strip(),
         "recordings": len(design.paths),
         "subjects": len({(name, design.is_paired or condition) for name, condition in subjects}),
         "conditions": len(design.condition_names),
@@ -142,7 +160,7 @@ def _create_study_row(study: FittedStudy, effects: list[Row]) -> Row:
         "fitted_model": study.search.fitted[study.q].models[0].name,
         "counted": has_exact_states(fold),
         "folds": len(study.search.folds),
-        "divisions": len(model.values.folds),
+        "divisions": 1,
         "segment_pairs": model.values.segment_pairs,
         "covariates": ", ".join(model.covariates),
     }
@@ -162,12 +180,15 @@ def _list_notes(study: FittedStudy, recordings: list[Row]) -> list[str]:
 
 def add_study_tables(result: AnalysisResult, study: FittedStudy) -> None:
     """Add what every study and contrast has: values, effects, patterns and any windows."""
-    check_finite(result.rows[0])
-    result.make_readable()
     model, search = study.group_model, study.search
     recordings, effects = _create_recording_rows(study), model.create_effect_rows()
+    own_rows = [row | {"lag": search.folds[0].lag} for row in effects]
+    by_lag = sorted([*own_rows, *study.lag_rows], key=lambda row: row["lag"])
+    if sign_changes := describe_sign_changes(by_lag, search.config.scan.alpha):
+        result.add_warning(sign_changes)
     tables = {
-        "study": [_create_study_row(study, effects)],
+        "study": [_create_study_row(study, effects, sign_changes)],
+        "effects_by_lag": by_lag,
         "recordings": recordings,
         "conditions": model.create_condition_rows(),
         "effects": effects,
@@ -188,8 +209,8 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
     if is_blocked := subject_count < config.study.constants.min_subjects:
         design = replace(design, blocked_conditions=tuple(design.condition_names))
     study = fit_study(data.trajectories, design, config, trainer, data.row_store)
-    scales = () if config.q == "auto" else {study.q, study.search.p}
-    result = study.search.create_result(study.q, scales)
+    result, evidence = report_scale(study.search, study.q, sorted(study.search.fitted), False)
+    add_control_warning(result, evidence, config)
     add_study_tables(result, study)
     if is_blocked:
         result.notes.append(

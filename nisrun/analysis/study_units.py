@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from nisrun.analysis.inputs import get_base_lag
 from nisrun.core.config import AnalysisConfig
 from nisrun.core.types import Indices
 from nisrun.data.design import Design
 from nisrun.data.folds import Fold, create_folds
-from nisrun.data.grouping import BlockSequence, Grouping, estimate_leakage
+from nisrun.data.grouping import Grouping
 from nisrun.data.pairs import LaggedPairs
 from nisrun.data.trajectories import Trajectories
 
@@ -60,26 +61,19 @@ class StudyUnits:
             indices.append(np.resize(rng.permutation(own), count))
         return pairs.select(np.sort(np.concatenate(indices)))
 
-    def _create_block_sequence(self, condition: int) -> BlockSequence:
-        is_member = self.conditions == condition
-        frames = self.data.frames[is_member[self.frame_units]]
-        groups = self.clusters[is_member]
-        return BlockSequence(groups, estimate_leakage(frames, len(groups)))
-
-    def create_folds(self, config: AnalysisConfig, repeat: int = 0) -> list[Fold]:
-        """Folds at the config's lag, or 1, among which each condition is spread evenly."""
+    def create_folds(self, config: AnalysisConfig) -> list[Fold]:
+        """Folds at the base lag, among which each condition is spread evenly."""
         memberships = np.zeros((self.clusters.max() + 1, self.conditions.max() + 1), bool)
         memberships[self.clusters, self.conditions] = True
         strata = np.unique(memberships, axis=0, return_inverse=True)[1]
         blocked = np.unique(self.conditions[self.is_block]).tolist()
-        sequences = tuple(map(self._create_block_sequence, blocked))
+        sequences = tuple(self.clusters[self.conditions == each] for each in blocked)
         folds = create_folds(
             self.data,
-            config.seed + (repeat << 63),
-            1 if config.lag == "auto" else config.lag,
+            get_base_lag(self.data, config),
             fold_count=config.scan.folds,
             constants=config.constants,
-            grouping=Grouping(self.clusters[self.frame_units], config.constants, strata, sequences),
+            grouping=Grouping(self.clusters[self.frame_units], strata, sequences),
         )
         max_weight = config.study.constants.max_pair_weight
         return [

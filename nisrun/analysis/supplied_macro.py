@@ -4,22 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
+from nisrun.analysis.candidates import Candidate
 from nisrun.analysis.inputs import AnalysisData
 from nisrun.analysis.result import AnalysisResult, create_notes
-from nisrun.analysis.rows import FoldScores, average_scores, create_subject_rows, pool_groups
-from nisrun.analysis.total_search import TotalSkillSearch
-from nisrun.core.config import AnalysisConfig, ModelConfig
+from nisrun.analysis.rows import (
+    FoldScores,
+    average_scores,
+    create_information_columns,
+    create_subject_rows,
+)
+from nisrun.analysis.scale_fitting import ScaleFitter
+from nisrun.core.config import AnalysisConfig
 from nisrun.core.errors import DataError
 from nisrun.core.types import Array
 from nisrun.data.folds import Fold, detect_state_kind, select_loss
 from nisrun.data.trajectories import Trajectories
 from nisrun.measures.evaluation import Evaluation
-from nisrun.measures.registry import GroupValues
 from nisrun.measures.rosas import estimate_criteria
 from nisrun.measures.transitions import Transitions
 from nisrun.models.radial_basis import fit_radial_basis
 from nisrun.models.regression_model import MIN_PROBABILITY, apply_module
+from nisrun.stats.effective_information import Information
 from nisrun.stats.losses import (
     compute_constant_loss,
     compute_losses,
@@ -27,12 +34,15 @@ from nisrun.stats.losses import (
     compute_skill_kept,
 )
 from nisrun.training.calibration import select_refit_pairs
+from nisrun.training.regression import fit_regression_model
 from nisrun.training.trainer import Trainer
+
+SUPPLIED = "supplied"
 
 
 def _replace_source(fold: Fold, source: Trajectories) -> Fold:
     """The same pairs of frames, of another time series."""
-    loss = select_loss(replace(fold.train, source=source), fold.constants)
+    loss = select_loss(replace(fold.train, source=source))
     return replace(fold.replace_source(source), kind=detect_state_kind(source), loss=loss)
 
 
@@ -60,15 +70,17 @@ def _predict_micro(micro: Evaluation, y: Array) -> Array:
     return x if fold.kind == "continuous" else x.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
 
 
-def _score_fold(macro: Evaluation, micro: Evaluation, config: AnalysisConfig) -> FoldScores:
+def _score_fold(
+    macro: Evaluation, micro: Evaluation, config: AnalysisConfig
+) -> tuple[Information, FoldScores]:
+    """The macro variable's information on the test set, and its other measures."""
     y, fold, pairs = np.asarray(macro.fold.test.source.frames, float), micro.fold, micro.pairs
     x, x_next = pairs.get_frames(), pairs.get_frames(1)
     if micro.transitions:
-        information = _group_by_macro(micro.transitions, y).estimate_information(y.shape[1])
-        group_ids = micro.group_ids
+        information, terms = _group_by_macro(micro.transitions, y).estimate_information(y.shape[1])
     else:
         macro = replace(macro, all_pairs=replace(pairs, source=macro.fold.test.source))
-        information, group_ids = macro.information, macro.group_ids
+        information, terms = macro.information, macro.terms
     estimator = "discrete" if micro.transitions else config.measures.rosas
     criteria = estimate_criteria(x, x_next, y[pairs.rows], y[pairs.rows + pairs.lag], estimator)
     predicted = _predict_micro(micro, y)
@@ -76,16 +88,8 @@ def _score_fold(macro: Evaluation, micro: Evaluation, config: AnalysisConfig) ->
         np.abs(predicted - x_next).mean(0),
         compute_losses(predicted, x_next, fold).mean(),
     )
-    j = GroupValues.from_pairs(information.j + information.influence, group_ids)
-    j_micro = GroupValues.from_pairs(micro.information.j + micro.information.influence, group_ids)
-    values = {
-        "j": information.j,
-        "ei": information.j * y.shape[1],
-        "j_micro": micro.information.j,
-        "delta_j": information.j - micro.information.j,
-        "determinism": information.determinism,
-        "degeneracy": information.degeneracy,
-        "at_floor": information.at_floor or micro.information.at_floor,
+    values = terms._asdict() | {
+        "at_floor": terms.at_floor or micro.terms.at_floor,
         "mae": errors.mean(),
         "nmae": (errors / fold.normalization.scale).mean(),
         "skill": compute_skill(loss, compute_constant_loss(x_next, fold)),
@@ -94,8 +98,7 @@ def _score_fold(macro: Evaluation, micro: Evaluation, config: AnalysisConfig) ->
         "rosas_delta": criteria.delta,
         "rosas_gamma": criteria.gamma,
     }
-    by_group = {"j": j, "j_micro": j_micro, "delta_j": replace(j, values=j.values - j_micro.values)}
-    return FoldScores(values, by_group, len(group_ids))
+    return information, FoldScores(values, {}, len(pairs))
 
 
 def _compute_linear_attributions(fold: Fold, y: Array) -> Array:
@@ -107,29 +110,28 @@ def _compute_linear_attributions(fold: Fold, y: Array) -> Array:
 
 def run(data: AnalysisData, y: Array, config: AnalysisConfig, trainer: Trainer) -> AnalysisResult:
     """Fit dynamics to the macro states y [frame, q] alone, and compare with the micro model."""
-    source, folds, q = data.trajectories, data.create_folds(config), y.shape[1]
+    source, folds, q = data.trajectories, data.get_folds(config), y.shape[1]
     macro_source = Trajectories(
         y, source.lengths, source.subjects, source.subject_names, tuple(map(str, range(q)))
     )
-    dynamics = ModelConfig(codec="identity", plus=False, kind=config.model.kind)
-    identity = config.model_copy(update={"model": dynamics})
-    macro = TotalSkillSearch([_replace_source(f, macro_source) for f in folds], identity, trainer)
-    micro = TotalSkillSearch(folds, config, trainer)
-    evaluations = []
-    for search in (macro, micro):
-        search.fit_scales([search.p])
-        models = zip(search.fitted[search.p].models, search.folds, strict=True)
-        evaluations.append([Evaluation(model, fold, fold.test) for model, fold in models])
-    scores = [_score_fold(a, b, config) for a, b in zip(*evaluations, strict=True)]
-    row, confidence = average_scores(scores), config.scan.confidence
-    low, high = pool_groups(scores, "delta_j").estimate_mean(confidence).get_interval(confidence)
-    row |= {"q": q, "p": micro.p, "fitted_model": "supplied", "ci_low": low, "ci_high": high}
+    fitter = ScaleFitter(folds, config, trainer)
+    fitter.fit_scales([fitter.p])
+
+    def score_candidate(micro: Candidate) -> tuple[Information, FoldScores]:
+        fold = _replace_source(micro.fold, macro_source)
+        model = fit_regression_model(nn.Identity(), fold, SUPPLIED)
+        return _score_fold(Evaluation(model, fold, fold.test), micro.test, config)
+
+    micro = fitter.fitted[fitter.p]
+    informations, scores = zip(*trainer.map(score_candidate, micro.candidates), strict=True)
+    information = Information.from_folds(informations)
+    row = create_information_columns(information, micro.test_information, q, config.scan.confidence)
+    row |= average_scores(scores) | {"q": q, "p": fitter.p, "fitted_model": SUPPLIED}
+    row |= {"lag": folds[0].lag, "history": 1}
     row["skill_kept"] = compute_skill_kept(
         row["skill"], row["skill_micro"], config.constants.min_skill
     )
-    subjects = create_subject_rows(
-        folds[0], pool_groups(scores, "j"), pool_groups(scores, "j_micro")
-    )
+    subjects = create_subject_rows(folds[0], information, micro.test_information)
     arrays: dict[str, NDArray] = {"macro": y.astype(np.float32), "macro_lengths": source.lengths}
     arrays["attributions"] = _compute_linear_attributions(folds[0], y)
     notes = create_notes(folds[0], config)

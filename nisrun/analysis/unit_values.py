@@ -1,28 +1,28 @@
 """The held-out values of each unit of a study, on the data and on surrogates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from nisrun.analysis.canonical_scores import compute_autocorrelation, create_scorers, score_pairs
 from nisrun.analysis.comparison import replace_pairs
 from nisrun.analysis.comparison_null import create_surrogate_pairs, extract_pairs
 from nisrun.analysis.inputs import RowStore
-from nisrun.analysis.planning import has_exact_states
-from nisrun.analysis.search import ScaleSearch
+from nisrun.analysis.scale_fitting import ScaleFitter
 from nisrun.analysis.study_units import StudyUnits
+from nisrun.analysis.within import create_scorers, score_pairs
 from nisrun.core.errors import DataError
 from nisrun.core.types import Array, Indices, Row
-from nisrun.data.folds import Fold, rescale_folds
+from nisrun.data.folds import Fold
 from nisrun.data.pairs import LaggedPairs
-from nisrun.measures.effective_information import evaluate_information
-from nisrun.measures.evaluation import Evaluation
+from nisrun.data.trajectories import Trajectories
 from nisrun.measures.registry import Measure, MeasureInput, convert_errors_to_notes, select_measures
+from nisrun.measures.transitions import has_exact_states
+from nisrun.stats.canonical import jackknife_products, remove_length_bias
 
 RANDOM_STREAM = 17
-SURROGATE_SUFFIX = "_surrogate"
+SURROGATE_SUFFIX, EXCESS_SUFFIX = "_surrogate", "_excess"
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class UnitValues:
 
     Attributes:
         measures: The columns that are tested: `delta_j`, and those of the compared measures. The
-            same on surrogates ends in SURROGATE_SUFFIX.
-        folds: [division, unit], the fold that held each unit out.
+            same on surrogates ends in SURROGATE_SUFFIX, and the excess of the drift-free data
+            over their surrogates in EXCESS_SUFFIX.
+        folds: [unit], the fold that held each unit out.
         segment_pairs: The length of the segments on which compared measures were evaluated.
     """
 
@@ -64,144 +65,124 @@ def _average_rows(rows: list[Row]) -> Row:
     return {name: float(np.mean([row.get(name, np.nan) for row in rows])) for name in rows[0]}
 
 
+def compute_autocorrelation(pairs: LaggedPairs) -> float:
+    """The mean over channels of the correlation of x(t) and x(t + lag), free of the length."""
+    products = jackknife_products(*(pairs.get_frames(t).astype(float) for t in (0, 1)))
+    first, second, cross = np.moveaxis(products[:, 0], 1, 0)
+    scale = np.sqrt(np.where(first * second > 0, first * second, np.inf))
+    return float(remove_length_bias((cross / scale).mean(1)))
+
+
 @dataclass(frozen=True)
-class _Division:
-    """One division into folds. Its models are fitted only if a unit's row is not stored yet."""
+class UnitEvaluator:
+    """Evaluates each unit with the models that held it out.
+
+    Attributes:
+        drift_free: The frames without each run's slow trend; None for no controls.
+        compares: Whether the measures of `measures.compare` are evaluated, which are slow.
+    """
 
     units: StudyUnits
-    first: ScaleSearch
+    fitter: ScaleFitter
     q: int
-    index: int
-
-    @cached_property
-    def folds(self) -> list[Fold]:
-        if not self.index:
-            return self.first.folds
-        folds, fold = self.units.create_folds(self.first.config, self.index), self.first.folds[0]
-        return rescale_folds(folds, fold.lag // folds[0].lag, fold.history)
-
-    @cached_property
-    def search(self) -> ScaleSearch:
-        if not self.index:
-            return self.first
-        config = self.first.config
-        linear = config.model_copy(update={"train": config.train.model_copy(update={"steps": 0})})
-        search = type(self.first)(self.folds, linear, self.first.trainer)
-        search.fit_scales([self.q, search.p])
-        return search
+    drift_free: Trajectories | None
+    compares: bool = True
 
     @cached_property
     def unit_pairs(self) -> dict[int, tuple[int, LaggedPairs]]:
         """The fold and the pairs of each unit that is long enough."""
         return {
             unit: (index, pairs)
-            for index, fold in enumerate(self.folds)
+            for index, fold in enumerate(self.fitter.folds)
             for unit, pairs in self.units.iterate_units(fold.test)
-            if len(pairs) >= self.first.config.study.constants.min_pairs
+            if len(pairs) >= self.fitter.config.study.constants.min_pairs
         }
 
     @cached_property
-    def segment_pairs(self) -> int:
+    def _segment_pairs(self) -> int:
         counts = np.array([len(pairs) for _, pairs in self.unit_pairs.values()])
-        share = self.first.config.study.constants.min_segment_share
+        share = self.fitter.config.study.constants.min_segment_share
         return int(counts[counts >= share * np.median(counts)].min())
 
     @cached_property
-    def compared_measures(self) -> list[Measure]:
-        """They are slow, so only the first division evaluates them."""
-        measures = select_measures(
-            "optional", () if self.index else self.first.config.measures.compare
-        )
+    def _compared_measures(self) -> list[Measure]:
+        names = self.fitter.config.measures.compare if self.compares else ()
+        measures = select_measures("optional", names)
         return [part for measure in measures for part in measure.parts or [measure]]
 
     def _evaluate_segments(self, index: int, pairs: LaggedPairs) -> tuple[Row, Row, list[str]]:
         """The counted J, the compared measures and their notes, as means over equal segments."""
-        search, fold = self.search, self.folds[index]
-        parts = self.compared_measures
-        if not (parts or has_exact_states(fold)) or len(pairs) < self.segment_pairs:
+        fitter, parts = self.fitter, self._compared_measures
+        is_counted = has_exact_states(fitter.folds[index])
+        if not (parts or is_counted) or len(pairs) < self._segment_pairs:
             return {}, {}, []
-        macro, micro = (
-            Evaluation(search.fitted[q].models[index], fold, pairs) for q in (self.q, search.p)
-        )
+        macro, micro = (fitter.fitted[q].candidates[index].test for q in (self.q, fitter.p))
         counted, compared, notes = [], [], []
-        for segment in _iterate_segments(pairs, self.segment_pairs):
-            inputs = replace_pairs(MeasureInput(macro, micro, search.config), segment)
-            counted.append(evaluate_information(inputs).values if has_exact_states(fold) else {})
+        for segment in _iterate_segments(pairs, self._segment_pairs):
+            inputs = replace_pairs(MeasureInput(macro, micro, fitter.config), segment)
+            j, j_micro = (inputs.macro.j, inputs.micro.j) if is_counted else (0, 0)
+            counted.append({"j": j, "j_micro": j_micro, "delta_j": j - j_micro})
             results = {p.name: convert_errors_to_notes(p.evaluate)(inputs) for p in parts}
             compared.append({k: v for each in results.values() for k, v in each.values.items()})
             notes += [f"{name}: {each.note}" for name, each in results.items() if not each.values]
-        return _average_rows(counted), _average_rows(compared), notes
+        return _average_rows(counted) if is_counted else {}, _average_rows(compared), notes
 
     def _evaluate_pairs(self, index: int, pairs: LaggedPairs) -> tuple[Row, Row, list[str]]:
-        scores = score_pairs(create_scorers(self.search, self.q, index), pairs)
         counted, compared, notes = self._evaluate_segments(index, pairs)
-        return {name: counted.get(name, value) for name, value in scores.items()}, compared, notes
+        return (
+            score_pairs(create_scorers(self.fitter, self.q, index), pairs) | counted,
+            compared,
+            notes,
+        )
 
-    def evaluate_unit(self, unit: int) -> Row:
+    def _measure_tested_values(self, index: int, pairs: LaggedPairs) -> Row:
+        scores, compared, _ = self._evaluate_pairs(index, pairs)
+        return {"delta_j": scores["delta_j"]} | compared
+
+    def _evaluate_unit(self, unit: int) -> Row:
         """`values` by column, the names of the compared `measures` among them, and `notes`."""
-        (index, pairs), config = self.unit_pairs[unit], self.first.config
+        index, pairs = self.unit_pairs[unit]
         scores, compared, notes = self._evaluate_pairs(index, pairs)
         values = scores | compared
-        if not self.index:
-            values |= {"pairs": len(pairs), "autocorrelation": compute_autocorrelation(pairs)}
-        if config.scan.surrogates != 0:
-            rng = np.random.default_rng([config.seed, RANDOM_STREAM, self.index, unit])
-            surrogate = _create_surrogate(pairs, self.folds[index], rng)
-            null_scores, null_compared, _ = self._evaluate_pairs(index, surrogate)
-            null = {"delta_j": null_scores["delta_j"]} | null_compared
-            values |= {name + SURROGATE_SUFFIX: value for name, value in null.items()}
+        values |= {"pairs": len(pairs), "autocorrelation": compute_autocorrelation(pairs)}
+        if self.drift_free:
+            rng = np.random.default_rng([self.fitter.config.seed, RANDOM_STREAM, unit])
+            fold, drift_free = self.fitter.folds[index], replace(pairs, source=self.drift_free)
+            observed = self._measure_tested_values(index, drift_free)
+            null = self._measure_tested_values(index, _create_surrogate(drift_free, fold, rng))
+            for name, value in null.items():
+                values[name + SURROGATE_SUFFIX] = value
+                values[name + EXCESS_SUFFIX] = observed.get(name, np.nan) - value
         return {"values": values, "measures": list(compared), "notes": notes}
 
-    def collect_rows(self, store: RowStore | None) -> dict[int, Row]:
-        keys = {unit: f"{self.index}/{unit}" for unit in self.unit_pairs}
+    def _collect_rows(self, store: RowStore | None) -> dict[int, Row]:
+        keys = {unit: f"{self.fitter.folds[0].lag}/{unit}" for unit in self.unit_pairs}
         rows = {unit: row for unit, key in keys.items() if store and (row := store.get_row(key))}
         pending = [unit for unit in keys if unit not in rows]
-        for index in {self.unit_pairs[unit][0] for unit in pending}:
-            create_scorers(self.search, self.q, index)  # once, before the threads share them
 
         def evaluate_and_save(unit: int) -> Row:
-            row = self.evaluate_unit(unit)
+            row = self._evaluate_unit(unit)
             if store:
                 store.save_row(keys[unit], row)
             return row
 
-        rows |= dict(zip(pending, self.first.trainer.map(evaluate_and_save, pending), strict=True))
+        rows |= dict(zip(pending, self.fitter.trainer.map(evaluate_and_save, pending), strict=True))
         return dict(sorted(rows.items()))
 
-
-def _count_divisions(search: ScaleSearch, q: int) -> int:
-    """Only closed-form models are cheap enough to fit again."""
-    models = [model for scale in (q, search.p) for model in search.fitted[scale].models]
-    is_linear = all(model.is_linear for model in models) and not search.config.model.encoder
-    is_closed_form = is_linear and search.constraint == "collective" and q < search.p
-    return search.config.study.constants.repeats if is_closed_form else 1
-
-
-def evaluate_units(
-    units: StudyUnits, search: ScaleSearch, q: int, store: RowStore | None
-) -> UnitValues:
-    """Evaluate each unit with the models that held it out, averaged over divisions into folds."""
-    division_count = _count_divisions(search, q)
-    folds = np.zeros((division_count, len(units)), np.int64)
-    samples: dict[str, Array] = {}
-    measures, notes, segment_pairs = ["delta_j"], list[str](), 0
-    for index in range(division_count):
-        division = _Division(units, search, q, index)
-        if not division.unit_pairs:
+    def evaluate_units(self, store: RowStore | None = None) -> UnitValues:
+        """The values of all units. Those in `store` are not evaluated again."""
+        fold, count = self.fitter.folds[0], len(self.units)
+        if not self.unit_pairs:
             raise DataError(
-                f"No recording has {search.config.study.constants.min_pairs} pairs of frames at "
-                f"lag={search.folds[0].lag} and history={search.folds[0].history}."
+                f"No recording has {self.fitter.config.study.constants.min_pairs} pairs of frames "
+                f"at lag={fold.lag} and history={fold.history}."
             )
-        segment_pairs = segment_pairs or division.segment_pairs
-        for unit, row in division.collect_rows(store).items():
-            folds[index, unit] = division.unit_pairs[unit][0]
+        columns: dict[str, Array] = {}
+        folds, measures, notes = np.zeros(count, np.int64), ["delta_j"], list[str]()
+        for unit, row in self._collect_rows(store).items():
+            folds[unit] = self.unit_pairs[unit][0]
             measures, notes = measures + row["measures"], notes + row["notes"]
             for name, value in row["values"].items():
-                if name not in samples:
-                    samples[name] = np.full(folds.shape, np.nan)
-                samples[name][index, unit] = value
-    columns = {
-        name: np.ma.masked_invalid(each).mean(0).filled(np.nan) for name, each in samples.items()
-    }
-    notes = [f"Values are missing for {note}" for note in dict.fromkeys(notes)]
-    return UnitValues(columns, list(dict.fromkeys(measures)), folds, segment_pairs, notes)
+                columns.setdefault(name, np.full(count, np.nan))[unit] = value
+        notes = [f"Values are missing for {note}" for note in dict.fromkeys(notes)]
+        return UnitValues(columns, list(dict.fromkeys(measures)), folds, self._segment_pairs, notes)

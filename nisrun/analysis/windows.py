@@ -5,26 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nisrun.analysis.canonical_scores import CanonicalScorer, create_scorers, score_pairs
-from nisrun.analysis.planning import has_exact_states, is_plain_fit, plan_search
 from nisrun.analysis.result import AnalysisResult
 from nisrun.analysis.search import ScaleSearch
+from nisrun.analysis.within import Scorers, create_scorers, score_pairs
 from nisrun.core.config import AnalysisConfig
 from nisrun.core.errors import DataError
 from nisrun.core.types import Indices, Row
 from nisrun.data.design import Design
-from nisrun.data.folds import create_folds, is_split_by_subject
 from nisrun.data.pairs import LaggedPairs, create_pairs, get_frame_subjects
 from nisrun.data.trajectories import Trajectories
+from nisrun.measures.transitions import has_exact_states
 from nisrun.preprocessing.baselines import get_frame_runs
-from nisrun.stats.change_points import compute_change_p_value, locate_change
+from nisrun.stats.canonical import JACKKNIFE_BLOCKS
+from nisrun.stats.change_points import compute_change_p_value, compute_min_p_value, locate_change
 from nisrun.stats.group_tests import adjust_p_values
 from nisrun.stats.intervals import Estimate
-from nisrun.training.trainer import Trainer
 
 RANDOM_STREAM = 19
 MAX_WINDOWS = 100_000
-MIN_CHANGE_BLOCKS = 4
 
 
 @dataclass(frozen=True)
@@ -79,12 +77,12 @@ def _iterate_runs(pairs: LaggedPairs, history: int, design: Design | None) -> It
         yield _Run(labels, own, starts, int(times[first]), int(times[stop - 1]) + 1)
 
 
-def _fit_single_model(search: ScaleSearch, q: int, length: int) -> list[CanonicalScorer]:
+def _fit_single_model(search: ScaleSearch, q: int, length: int) -> Scorers:
     """Scorers fitted on the same share of every window, for data without subjects to hold out.
 
     Their optimism on those frames is measured against the cross-validated models, and subtracted.
     """
-    fold, divisor = search.folds[0], search.constants.validation_divisor
+    fold, divisor = search.folds[0], search.config.constants.validation_divisor
     data = fold.train.source
     pairs = create_pairs(data, get_frame_subjects(data), fold.lag).rescale(1, fold.history)
     validates = np.arange(len(pairs)) // max(length // divisor, 1) % divisor == 0
@@ -93,27 +91,26 @@ def _fit_single_model(search: ScaleSearch, q: int, length: int) -> list[Canonica
     single = type(search)([whole], search.config, search.trainer)
     single.fit_scales([q, single.p])
     scorers = create_scorers(single, q, 0)
-    gaps = [
-        [
-            held_out.estimate_j(each.test).value - own.estimate_j(each.test).value
-            for held_out, own in zip(create_scorers(search, q, index), scorers, strict=True)
-        ]
-        for index, each in enumerate(search.folds)
-    ]
-    offsets = np.average(gaps, 0, [len(each.test) for each in search.folds])
-    return [replace(s, offset=s.offset + d) for s, d in zip(scorers, offsets, strict=True)]
+
+    def compute_gaps(index: int) -> list[float]:
+        pairs = search.folds[index].test
+        held_out, own = (score_pairs(s, pairs) for s in (create_scorers(search, q, index), scorers))
+        return [held_out[name] - own[name] for name in ("j", "j_micro")]
+
+    gaps = np.mean(search.trainer.map(compute_gaps, range(len(search.folds))), axis=0)
+    return [(evaluation, gap) for (evaluation, _), gap in zip(scorers, gaps, strict=True)]
 
 
-def _score_windows(run: _Run, scorers: list[CanonicalScorer], config: AnalysisConfig) -> list[Row]:
+def _score_windows(run: _Run, scorers: Scorers, config: AnalysisConfig) -> list[Row]:
     """A row for each window that has at least half of its pairs."""
     length, constants, rows = config.window.length or 0, config.study.constants, []
-    capacity = length - run.pairs.lag * scorers[0].fold.history
+    capacity = length - run.pairs.lag * scorers[0][0].fold.history
     for start in range(run.first_frame, run.stop_frame - length + 1, config.window.step_frames):
         indices = np.arange(*np.searchsorted(run.starts, [start, start + capacity]))
         if len(indices) >= max(capacity / 2, constants.min_pairs):
             scores = score_pairs(scorers, run.pairs.select(indices))
             delta_j, error = scores.pop("delta_j"), scores.pop("standard_error")
-            estimate = Estimate(delta_j, error, constants.jackknife_blocks - 1)
+            estimate = Estimate(delta_j, error, JACKKNIFE_BLOCKS - 1)
             low, high = estimate.get_interval(config.scan.confidence)
             row = {"start": start, "stop": start + length, "delta_j": delta_j}
             rows.append(run.labels | row | {"ci_low": low, "ci_high": high} | scores)
@@ -123,15 +120,15 @@ def _score_windows(run: _Run, scorers: list[CanonicalScorer], config: AnalysisCo
 def _test_change(
     run: _Run,
     windows: list[Row],
-    scorers: list[CanonicalScorer],
+    scorers: Scorers,
     config: AnalysisConfig,
     count: int,
 ) -> Row:
     """Test on disjoint blocks, and locate on the windows. `count` runs share the correction."""
     constants, values = config.study.constants, np.array([row["delta_j"] for row in windows])
     row = run.labels | dict.fromkeys(("frame", "delta_j_before", "delta_j_after"), np.nan)
-    block_count = min(constants.change_blocks, len(run.pairs) // (2 * constants.min_pairs))
-    if block_count < MIN_CHANGE_BLOCKS or len(windows) < 2:
+    block_count = min(constants.change_blocks, len(run.pairs) // constants.min_pairs)
+    if compute_min_p_value(block_count) * count > config.scan.alpha or len(windows) < 2:
         return row | {"p_value": np.nan}
     blocks = np.array_split(np.arange(len(run.pairs)), block_count)
     series = np.array([score_pairs(scorers, run.pairs.select(b))["delta_j"] for b in blocks])
@@ -171,7 +168,15 @@ def add_windows(
     scored = [(run, rows, own) for (run, own), rows in zip(runs, windows, strict=True) if rows]
     changes = search.trainer.map(lambda each: _test_change(*each, config, len(scored)), scored)
     for row, p in zip(changes, adjust_p_values([row["p_value"] for row in changes]), strict=True):
-        row |= {"p_adjusted": float(p), "changed": bool(p <= config.scan.alpha)}
+        row |= {
+            "p_adjusted": float(p),
+            "changed": p if np.isnan(p) else float(p <= config.scan.alpha),
+        }
+    if untested_count := sum(np.isnan(row["p_value"]) for row in changes):
+        result.add_warning(
+            f"{untested_count} of {len(changes)} runs are too short for a test of change that "
+            f"could reach scan.alpha={config.scan.alpha:g}, so `changed` is missing."
+        )
     result.tables["windows"] = [row | {"q": q} for rows in windows for row in rows]
     result.tables["changes"] = [row | {"q": q} for row in changes]
     if not scored:
@@ -179,23 +184,3 @@ def add_windows(
             f"No window of {length} frames has {config.study.constants.min_pairs} pairs at "
             f"lag={fold.lag} and history={fold.history}: raise window.length."
         )
-
-
-def add_windows_at_reported_scale(
-    result: AnalysisResult, config: AnalysisConfig, trainer: Trainer
-) -> None:
-    """`add_windows` for a fit or a scan, with cross-validated models at its q, lag and history.
-
-    Their variables are chosen for the same skill as the reported model's.
-    """
-    data, row = result.trajectories, result.rows[0]
-    if is_plain_fit(config):
-        scan = config.scan.model_copy(update={"constraint": "total"})
-        config = config.model_copy(update={"scan": scan})
-    config = config.model_copy(update={name: row[name] for name in ("q", "lag", "history")})
-    folds = create_folds(
-        data, config.seed, row["lag"], fold_count=config.scan.folds, constants=config.constants
-    )
-    search = plan_search(folds, config, trainer).search
-    search.fit_scales([row["q"], search.p] if row["q"] < search.p else [])
-    add_windows(result, search, row["q"], is_split_by_subject(data), None)

@@ -72,10 +72,6 @@ def fit(
     request = _create_request(q, model, train, overrides, keys)
     data = request.read_data(x, groups)
     request = _infer_scale(request, q, model, len(data.channels))
-    if request.config.scan.surrogates is None:
-        request = request.replace_config(
-            scan=request.config.scan.model_copy(update={"surrogates": 0})
-        )
     result = request.run(AnalysisData(data))
     return Fit.from_result(result, request.options, request.defer_record(result, x))
 
@@ -169,7 +165,7 @@ def run_study(
     encoding = FileConfig.with_defaults(**request.options, path="design").encoding
     listed = read_design(design, request.config.study.covariates, encoding)
     data, validated = read_study(listed, listed.create_config(request.options))
-    emit_data_warnings(data)
+    emit_data_warnings(data.warnings)
     request = _infer_scale(request, q, model, len(data.channels))
     result = request.run(AnalysisData(data, design=validated))
     record, tables = request.defer_record(result), result.tables

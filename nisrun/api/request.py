@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -73,12 +73,12 @@ def read_input(x: Any, groups: Groups, options: dict[str, Any], like: Any = None
         raise SettingError('For files, give overrides={"sim.group": ...} instead of groups.')
     else:
         data = read_recordings(FileConfig.with_defaults(**options, path=x), channels, excluded)
-    emit_data_warnings(data)
+    emit_data_warnings(data.warnings)
     return data
 
 
-def emit_data_warnings(data: Trajectories) -> None:
-    for message in data.warnings:
+def emit_data_warnings(messages: Iterable[str]) -> None:
+    for message in messages:
         warnings.warn(message, DataWarning, skip_file_prefixes=(PACKAGE_DIRECTORY,))
 
 
@@ -141,7 +141,9 @@ class Request:
     def run(self, data: AnalysisData) -> AnalysisResult:
         if self.config.study.design and not data.design:
             raise SettingError("study.design is not an override: call nisrun.run_study(design).")
-        return run_analysis(data, self.config, self.create_trainer())
+        result = run_analysis(data, self.config, self.create_trainer())
+        emit_data_warnings(result.warnings)
+        return result
 
     def replace_config(self, **changes: Any) -> "Request":
         return replace(self, config=self.config.model_copy(update=changes))

@@ -39,7 +39,7 @@ def preview_recordings(grid: Grid) -> int:
             for frame in data.frames[:PREVIEW_FRAME_COUNT, :MAX_PREVIEW_NAMES]:
                 print_message("  " + " ".join(f"{value:11.5g}" for value in frame))
             lag = point.job.lag if isinstance(point.job.lag, int) else 1
-            kind = create_folds(data, point.job.seed, lag)[0].kind
+            kind = create_folds(data, lag)[0].kind
             unit = "Subjects" if is_split_by_subject(data) else "Blocks of time"
             print_message(f"The states are {kind}. {unit} are held out.")
     return 0

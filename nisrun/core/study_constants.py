@@ -11,8 +11,6 @@ class StudyConstants(StrictModel):
     """Thresholds and sample sizes of the values by recording. Each result stores them."""
 
     # Models
-    repeats: PositiveInt = 3
-    """The divisions into folds over which a recording's ΔJ is averaged, if models are linear."""
     max_pair_weight: PositiveInt = 4
     """The most times that a pair is repeated, so that conditions weigh equally in a fit."""
     min_subjects: PositiveInt = 3
@@ -27,8 +25,6 @@ class StudyConstants(StrictModel):
     # Values
     min_pairs: Annotated[int, Field(ge=10)] = 16
     """The least pairs of frames from which a recording, block or window gets a value."""
-    jackknife_blocks: Annotated[int, Field(ge=4, multiple_of=2)] = 10
-    """The blocks of consecutive pairs that give the interval of such a value."""
     min_segment_share: NonNegativeFloat = 0.125
     """A recording with a lower share of the median pair count gets no compared measures."""
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from math import ceil
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from nisrun.core.constants import DEFAULT_CONSTANTS, Constants
 from nisrun.core.errors import DataError
 from nisrun.core.memoization import Memoizing
-from nisrun.core.types import Array, Indices
-from nisrun.data.grouping import BlockSequence, Grouping, estimate_leakage
+from nisrun.core.types import Array
+from nisrun.data.grouping import TEST, TRAIN, VALIDATION, Grouping
 from nisrun.data.pairs import LaggedPairs, create_pairs, get_frame_subjects, select_evenly
 from nisrun.data.trajectories import Trajectories
 
@@ -25,6 +25,9 @@ type Lattice = tuple[int, int] | None
 MAX_CHANNELS = 5000
 MAX_VALUES = 2_000_000_000
 CHUNK_VALUES = 1_000_000
+TIME_BLOCKS = 20  # of a recording, where subjects cannot be held out
+MIN_SET_PAIRS = 5  # in each of a fold's training, validation and test sets
+MAX_REPEAT_FRACTION = 0.15  # if more values repeat in the next frame, the loss is the squared error
 
 
 class TooShortError(DataError):
@@ -104,8 +107,7 @@ class Fold(Memoizing):
     @cached_property
     def normalization(self) -> Normalization:
         """Each channel's mean and standard deviation in training, shared by a lattice's sites."""
-        pairs = self.train.subsample(self.constants.normalization_values // self.p)
-        sample = pairs.get_frames().reshape(-1, self.p // self.site_count)
+        sample = self.train.limit_size().get_frames().reshape(-1, self.p // self.site_count)
         mean, scale = sample.mean(0, dtype=np.float64), sample.std(0, dtype=np.float64)
         scale[np.ptp(sample, axis=0) == 0] = 1.0
         return Normalization(np.tile(mean, self.site_count), np.tile(scale, self.site_count))
@@ -126,7 +128,7 @@ def detect_state_kind(*sources: Trajectories) -> StateKind:
     return "onehot" if all((s.frames.sum(1) == 1).all() for s in sources) else "binary"
 
 
-def select_loss(pairs: LaggedPairs, constants: Constants) -> LossName:
+def select_loss(pairs: LaggedPairs) -> LossName:
     """Poisson deviance for counts: whole numbers from 0, which most channels reach.
 
     Otherwise the squared error if values often repeat, as nothing then beats the median's absolute
@@ -136,8 +138,8 @@ def select_loss(pairs: LaggedPairs, constants: Constants) -> LossName:
     is_whole = (frames[rows] % 1 == 0).all() and frames.min() >= 0
     if is_whole and (frames.min(0) == 0).mean() >= 0.5:
         return "poisson"
-    repeat_share = (frames[rows] == frames[rows + pairs.lag]).mean()
-    return "squared" if repeat_share > constants.max_repeat_share else "absolute"
+    repeat_fraction = (frames[rows] == frames[rows + pairs.lag]).mean()
+    return "squared" if repeat_fraction > MAX_REPEAT_FRACTION else "absolute"
 
 
 def check_size(data: Trajectories) -> None:
@@ -158,24 +160,11 @@ def is_split_by_subject(data: Trajectories) -> bool:
     return bool(subject_count >= 3 and frame_counts.max() <= frame_counts.sum() / 2)
 
 
-def _assign_time_blocks(
-    mask: NDArray[np.bool_], span: int, min_count: int, constants: Constants
-) -> Indices:
-    """[frame], the index of each frame's block, among equal blocks of the frames in `mask`."""
-    total = int(mask.sum())
-    count = max(
-        min(total // (constants.min_block_frames * span), constants.max_time_blocks), min_count
-    )
-    return np.maximum(np.cumsum(mask) - 1, 0) * count // total
-
-
-def _group_frames(data: Trajectories, lag: int, fold_count: int, constants: Constants) -> Grouping:
+def _group_frames(data: Trajectories, fold_count: int) -> Grouping:
     if is_split_by_subject(data):
-        return Grouping(get_frame_subjects(data), constants)
-    blocks = _assign_time_blocks(np.ones(len(data.frames), bool), lag, fold_count, constants)
-    groups = np.arange(blocks[-1] + 1)
-    sequence = BlockSequence(groups, estimate_leakage(data.frames, len(groups)))
-    return Grouping(blocks, constants, sequences=(sequence,))
+        return Grouping(get_frame_subjects(data))
+    count, total = fold_count * ceil(TIME_BLOCKS / fold_count), len(data.frames)
+    return Grouping(np.arange(total) * count // total, sequences=(np.arange(count),))
 
 
 def _describe_shortage(data: Trajectories, pairs: LaggedPairs) -> TooShortError:
@@ -184,59 +173,50 @@ def _describe_shortage(data: Trajectories, pairs: LaggedPairs) -> TooShortError:
         f"lag={pairs.lag}, and the longest trajectory has {data.lengths.max():,} frames."
     )
     if pairs.lag > 1 and not is_split_by_subject(data):
-        message += " No pair may span two of the time blocks that are held out; try a shorter lag."
+        message += " No pair may span two of the sets that time is divided into; try a shorter lag."
     return TooShortError(message)
+
+
+def _has_enough_pairs(fold: Fold) -> bool:
+    return min(map(len, (fold.train, fold.validation, fold.test))) >= MIN_SET_PAIRS
 
 
 def create_folds(
     data: Trajectories,
-    seed: int,
     lag: int = 1,
     test: Trajectories | None = None,
     lattice: Lattice = None,
     fold_count: int = 5,
     constants: Constants = DEFAULT_CONSTANTS,
     grouping: Grouping | None = None,
-    limit: int | None = None,
 ) -> list[Fold]:
     """Up to `fold_count` folds, whose test sets are disjoint and together hold every group.
 
     Args:
         lag: In frames.
-        test: Separate trajectories, which are then divided into the test sets instead.
+        test: Separate trajectories. There is then one fold, which is tested on all of them.
         grouping: By default the groups are subjects or blocks of time.
-        limit: Create only the first this many.
     """
     check_size(data)
-    rng = np.random.default_rng([seed, 1])
-    grouping = grouping or _group_frames(data, lag, fold_count, constants)
+    grouping = grouping or _group_frames(data, fold_count)
     groups = grouping.frame_groups
-    pairs = create_pairs(data, groups, lag)
-    test_pairs = pairs if test is None else create_pairs(test, get_frame_subjects(test), lag)
-    if min(len(pairs), len(test_pairs)) < 6 * constants.min_split_pairs:
+    pairs = create_pairs(data, get_frame_subjects(data), lag).regroup(groups)
+    if len(pairs) < 6 * MIN_SET_PAIRS:
         raise _describe_shortage(data, pairs)
-    test_grouping = grouping if test is None else Grouping(get_frame_subjects(test), constants)
-    fold_indices = test_grouping.assign_folds(test_pairs, fold_count, rng)
     kind = detect_state_kind(data) if test is None else detect_state_kind(data, test)
-    loss = select_loss(pairs, constants) if kind == "continuous" else "absolute"
-    folds, divisor = [], constants.validation_divisor
-    for index in np.unique(fold_indices):
-        rest = pairs.select(fold_indices != index) if test is None else pairs
-        held_out, rest_grouping = test_pairs.select(fold_indices == index), grouping
-        if len(np.unique(rest.group_ids)) == 1:
-            mask = groups == rest.group_ids[0]
-            rest_grouping = Grouping(_assign_time_blocks(mask, lag, divisor, constants), constants)
-            rest = create_pairs(data, rest_grouping.frame_groups, lag)
-            rest = rest.select(mask[rest.rows])
-        is_validation = rest_grouping.select_validation(
-            rest, held_out if test is None else None, rng
+    loss = select_loss(pairs) if kind == "continuous" else "absolute"
+    folds = []
+    for roles in grouping.iterate_roles(
+        pairs, 1 if test else fold_count, constants.validation_divisor
+    ):
+        labelled = create_pairs(data, roles, lag)
+        train, validation, held_out = (
+            labelled.select(labelled.group_ids == role).regroup(groups)
+            for role in (TRAIN, VALIDATION, TEST)
         )
-        sets = rest.select(~is_validation), rest.select(is_validation)
-        if min(map(len, (*sets, held_out))) >= constants.min_split_pairs:
-            folds.append(Fold(*sets, held_out, kind, lattice, loss, constants))
-        if len(folds) == limit:
-            break
-    if not folds:
+        held_out = create_pairs(test, get_frame_subjects(test), lag) if test else held_out
+        folds.append(Fold(train, validation, held_out, kind, lattice, loss, constants))
+    if not (folds := list(filter(_has_enough_pairs, folds))):
         raise _describe_shortage(data, pairs)
     return folds
 
@@ -244,33 +224,9 @@ def create_folds(
 def rescale_folds(folds: list[Fold], factor: int, history: int) -> list[Fold]:
     """The folds at `factor` times their lag, without those that then have too few pairs."""
     rescaled = [fold.rescale(factor, history) for fold in folds]
-    min_pairs = folds[0].constants.min_split_pairs
-    valid = [f for f in rescaled if min(map(len, (f.train, f.validation, f.test))) >= min_pairs]
-    if not valid:
+    if not (valid := list(filter(_has_enough_pairs, rescaled))):
         raise TooShortError(
             f"The data are too short for history={history} at lag={rescaled[0].lag}: the longest "
             f"trajectory has {folds[0].train.source.lengths.max():,} frames."
         )
     return valid
-
-
-def truncate_subjects(data: Trajectories, frame_counts: Indices) -> Trajectories:
-    """Only the first `frame_counts` [subject] frames of each subject."""
-    lengths, remaining = np.zeros_like(data.lengths), frame_counts.copy()
-    for index, (subject, length) in enumerate(zip(data.subjects, data.lengths, strict=True)):
-        lengths[index] = min(length, remaining[subject])
-        remaining[subject] -= lengths[index]
-    if (lengths == data.lengths).all():
-        return data
-    mask = np.repeat(
-        np.tile([True, False], len(lengths)), np.c_[lengths, data.lengths - lengths].ravel()
-    )
-    return replace(
-        data,
-        frames=data.frames[mask],
-        lengths=lengths[lengths > 0],
-        subjects=data.subjects[lengths > 0],
-        sources=tuple(compress(data.sources, lengths > 0)),
-        rows=None if data.rows is None else data.rows[mask],
-        runs=None if data.runs is None else data.runs[lengths > 0],
-    )

@@ -9,6 +9,9 @@ from nisrun.core.memoization import Memoizing
 from nisrun.core.types import Indices
 from nisrun.data.trajectories import Trajectories
 
+# The budget of an estimate. MIN_PAIRS_PER_CHANNEL overrides the other two.
+MAX_SAMPLE_PAIRS, MAX_SAMPLE_VALUES, MIN_PAIRS_PER_CHANNEL = 40_000, 4_000_000, 5
+
 
 def select_evenly(indices: Indices, count: int) -> Indices:
     """At most `count` of the indices, evenly spaced."""
@@ -43,6 +46,10 @@ class LaggedPairs(Memoizing):
         """[pair, channel] in the data's units: the frames t + steps · lag."""
         return self.source.frames.take(self.rows + steps * self.lag, axis=0)
 
+    def get_window_rows(self, history: int) -> Indices:
+        """[pair, 1 + history], the indices of the frames t + lag, t, t − lag, ..."""
+        return self.rows[:, None] + self.lag * (1 - np.arange(1 + history))
+
     def select(self, mask: NDArray[np.bool_] | Indices) -> "LaggedPairs":
         return replace(
             self,
@@ -57,6 +64,16 @@ class LaggedPairs(Memoizing):
         before, after = self.steps_before // factor, self.steps_after // factor
         pairs = replace(self, lag=self.lag * factor, steps_before=before, steps_after=after)
         return pairs.select((after > 0) & (before >= history - 1))
+
+    def regroup(self, frame_groups: Indices) -> "LaggedPairs":
+        """The same pairs, each in the group that `frame_groups` [frame] gives its first frame."""
+        return replace(self, group_ids=frame_groups[self.rows])
+
+    def limit_size(self, fraction: float = 1.0) -> "LaggedPairs":
+        """A subsample within `fraction` of the budget of an estimate."""
+        p = self.source.frames.shape[1]
+        count = fraction * min(MAX_SAMPLE_PAIRS, MAX_SAMPLE_VALUES // p)
+        return self.subsample(max(int(count), MIN_PAIRS_PER_CHANNEL * p))
 
     def subsample(self, count: int) -> "LaggedPairs":
         """A fixed random subset in time order; even spacing could alias the trajectory length."""

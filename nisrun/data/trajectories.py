@@ -56,6 +56,8 @@ class Trajectories:
             subjects are named after their files.
         source_time_steps: By source, where a study allows them to differ; 0 if unknown.
         sensor_positions: [channel, 3], right, anterior and superior in a montage of the scalp.
+        frame_span: The consecutive samples that one frame determines: 2 if it holds both positions
+            and velocities. At a shorter lag, a frame's successor would contain it exactly.
     """
 
     frames: NDArray[np.floating]
@@ -83,6 +85,7 @@ class Trajectories:
     subject_full_names: tuple[str, ...] = ()
     source_time_steps: dict[str, float] | None = None
     sensor_positions: NDArray[np.float64] | None = None
+    frame_span: int = 1
 
     @property
     def frames_by_subject(self) -> NDArray[np.int64]:

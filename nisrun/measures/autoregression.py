@@ -17,7 +17,7 @@ from nisrun.measures.series import (
     convert_to_pairs,
     split_rows,
 )
-from nisrun.stats.mutual_information import FLOOR
+from nisrun.stats.canonical import NOISE_FLOOR
 
 MAX_SPECTRAL_RADIUS = 1.01  # a fitted random walk may exceed 1 by its sampling error
 
@@ -110,7 +110,7 @@ def select_windows(pairs: LaggedPairs, order: int) -> Indices:
 
 def eliminate_regressors(covariance: Array, count: int) -> tuple[Array, int]:
     """The covariance of the later variables given the first `count`, and the rank of those."""
-    variances, axes = compute_principal_axes(covariance[:count, :count], FLOOR**2)
+    variances, axes = compute_principal_axes(covariance[:count, :count], NOISE_FLOOR**2)
     loadings = covariance[count:, :count] @ (axes / np.sqrt(variances))
     return covariance[count:, count:] - loadings @ loadings.T, len(variances)
 
@@ -125,7 +125,7 @@ class Residual:
 
     @property
     def log_determinant(self) -> float:
-        return float(np.log(np.linalg.eigvalsh(self.covariance).clip(min=FLOOR**2)).sum())
+        return float(np.log(np.linalg.eigvalsh(self.covariance).clip(min=NOISE_FLOOR**2)).sum())
 
     @property
     def hannan_quinn(self) -> float:
@@ -192,10 +192,10 @@ def fit_var_to_pairs(
     )
     residuals = regress_in_blocks(moments, [n] * max_order, len(windows))
     order = min(range(min(2, max_order), max_order + 1), key=lambda k: residuals[k].hannan_quinn)
-    past = moments[: order * n, : order * n] + FLOOR**2 * np.eye(order * n)
+    past = moments[: order * n, : order * n] + NOISE_FLOOR**2 * np.eye(order * n)
     coefficients = np.linalg.solve(past, moments[: order * n, -n:]).reshape(order, n, n).mT
     noise, noise_axes = np.linalg.eigh(residuals[order].covariance)
-    innovations = noise_axes * noise.clip(min=FLOOR**2) @ noise_axes.T
+    innovations = noise_axes * noise.clip(min=NOISE_FLOOR**2) @ noise_axes.T
     return FittedVar(VarModel(coefficients, innovations), projection)
 
 

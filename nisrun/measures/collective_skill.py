@@ -16,7 +16,7 @@ from nisrun.core.types import Array, Row
 from nisrun.data.folds import Fold
 from nisrun.data.pairs import LaggedPairs
 from nisrun.models.base import MacroModel
-from nisrun.models.collective import CollectiveFit, CollectiveProblem, compute_gain
+from nisrun.models.collective import CollectiveFit, CollectiveProblem
 from nisrun.models.own_past import (
     Coefficients,
     NormalEquations,
@@ -25,16 +25,10 @@ from nisrun.models.own_past import (
 )
 
 
-def select_window_pairs(fold: Fold, pairs: LaggedPairs, max_values: int) -> LaggedPairs:
-    """A subsample of `pairs` whose windows hold about `max_values` values."""
-    count = max(max_values // (fold.p * (1 + fold.history)), fold.constants.min_window_count)
-    return pairs.subsample(count)
-
-
-def get_windows(fold: Fold, pairs: LaggedPairs, max_values: int) -> NDArray:
+def get_windows(fold: Fold, pairs: LaggedPairs) -> NDArray:
     """[n, 1 + history, p], the frames x(t + τ), x(t), x(t − τ), ... of a subsample of the pairs."""
-    rows = select_window_pairs(fold, pairs, max_values).rows
-    return pairs.source.frames[rows[:, None] + pairs.lag * (1 - np.arange(1 + fold.history))]
+    rows = pairs.limit_size(1 / fold.history).get_window_rows(fold.history)
+    return pairs.source.frames[rows]
 
 
 def _create_regressors(fold: Fold, model: MacroModel | None, windows: NDArray) -> tuple[Array, ...]:
@@ -67,7 +61,7 @@ class ModelPredictor:
 
     @classmethod
     def from_model(cls, fold: Fold, model: MacroModel | None) -> "ModelPredictor":
-        windows = get_windows(fold, fold.train, fold.constants.collective_values)
+        windows = get_windows(fold, fold.train)
         regressors = _create_regressors(fold, model, windows)
         means = tuple(each.mean(0) for each in regressors)
         centered = (each - mean for each, mean in zip(regressors, means, strict=True))
@@ -110,24 +104,26 @@ class LinearPredictor:
 type Predictor = ModelPredictor | LinearPredictor
 
 
-def compute_pair_errors(predictor: Predictor, weights: Array, windows: NDArray) -> Array:
-    """[n], the weighted squared error of each window's last frame."""
-    return np.square(predictor.compute_residuals(windows)) @ weights
+@dataclass(frozen=True)
+class OwnPast:
+    """Each channel's regression on its own past alone, and the channels' `weights` [p]."""
+
+    predictor: ModelPredictor
+    weights: Array
+
+    @classmethod
+    def from_fold(cls, fold: Fold) -> "OwnPast":
+        predictor = ModelPredictor.from_model(fold, None)
+        return cls(predictor, compute_channel_weights(predictor.training_errors, fold))
+
+
+def compute_pair_errors(fold: Fold, predictor: Predictor | None, windows: NDArray) -> Array:
+    """[n], the weighted squared error of each window's last frame; for None, of the own past."""
+    own = fold.derive(OwnPast.from_fold)
+    return np.square((predictor or own.predictor).compute_residuals(windows)) @ own.weights
 
 
 def create_skill_columns(gain: float, micro_gain: float, constants: Constants) -> Row:
-    """The share kept is NaN where the micro model has no real gain to divide by."""
+    """The fraction kept is NaN where the micro model has no real gain to divide by."""
     kept = gain / micro_gain if micro_gain >= constants.min_collective_gain else np.nan
     return {"collective_gain": gain, "collective_skill_kept": kept}
-
-
-def measure_model_gains(fold: Fold, models: list[MacroModel]) -> list[float]:
-    """The collective gain of each model on the fold's test set."""
-    own = ModelPredictor.from_model(fold, None)
-    weights = compute_channel_weights(own.training_errors, fold)
-    windows = get_windows(fold, fold.test, fold.constants.collective_values)
-    own_error, *errors = (
-        float(compute_pair_errors(predictor, weights, windows).mean())
-        for predictor in (own, *(ModelPredictor.from_model(fold, model) for model in models))
-    )
-    return [compute_gain(error, own_error) for error in errors]

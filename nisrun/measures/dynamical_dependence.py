@@ -50,7 +50,8 @@ from nisrun.measures.subspaces import (
     minimize_in_batch,
     orthonormalize_bases,
 )
-from nisrun.stats.mutual_information import FLOOR, standardize_columns
+from nisrun.stats.canonical import NOISE_FLOOR
+from nisrun.stats.mutual_information import standardize_columns
 
 GRID_REFINEMENT = 4  # the minima are compared on this many times the frequencies
 
@@ -161,7 +162,7 @@ def _estimate_dependence(
     max_order = min(limit_order(pairs, p, constants), macro_order)
     rows, windows = np.unique(select_windows(pairs, macro_order), return_inverse=True)
     x, y = standardize_columns(pairs.source.frames[rows]), standardize_columns(get_macro(rows))
-    variances, axes = compute_principal_axes(y.T @ y / len(y), FLOOR**2)
+    variances, axes = compute_principal_axes(y.T @ y / len(y), NOISE_FLOOR**2)
     if not len(variances):
         raise DataError("The macro variables are constant.")
     y = y @ (axes / np.sqrt(variances))

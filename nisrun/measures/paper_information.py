@@ -8,6 +8,8 @@ from nisrun.measures.registry import Measure, MeasureInput, MeasureResult, regis
 from nisrun.stats.density import compute_paper_weights
 from nisrun.stats.effective_information import estimate_paper_j
 
+RESIDUAL_PAIRS = 3000
+
 
 def compute_paper_j(evaluation: Evaluation, convention: PaperConvention) -> float:
     """`j_paper` in nats per dimension, from the RMS or the density-weighted absolute residual."""
@@ -16,12 +18,10 @@ def compute_paper_j(evaluation: Evaluation, convention: PaperConvention) -> floa
     residuals = np.abs(y_next - predicted)
     errors = np.sqrt(np.square(residuals).mean(0))
     if convention.residual == "mae":
-        indices = rng.permutation(len(y))[: constants.paper_residual_pairs]
+        indices = rng.permutation(len(y))[:RESIDUAL_PAIRS]
         weights = compute_paper_weights(y[indices], rng, constants)
         errors = np.average(residuals[indices], axis=0, weights=weights)
-    return estimate_paper_j(
-        errors, evaluation.model.compute_log_volume, convention.box, rng, constants
-    )
+    return estimate_paper_j(errors, evaluation.model.compute_log_volume, convention.box, rng)
 
 
 def evaluate_paper_information(inputs: MeasureInput) -> MeasureResult:

@@ -32,7 +32,8 @@ from nisrun.measures.series import (
     get_lagged_covariance,
     split_rows,
 )
-from nisrun.stats.mutual_information import FLOOR, convert_correlations
+from nisrun.stats.canonical import NOISE_FLOOR
+from nisrun.stats.mutual_information import convert_correlations
 
 NODES = "rxys"
 MOBIUS = ((1, 0, 0, 0), (-1, 1, 0, 0), (-1, 0, 1, 0), (1, -1, -1, 1))
@@ -100,7 +101,7 @@ def decompose_covariance(covariance: ArrayLike) -> PhiID:
     if remainder or p < 2:
         raise DataError(f"covariance must be [2p, 2p] with p ≥ 2, not {correlation.shape}.")
     now, later, cross = correlation[:p, :p], correlation[p:, p:], correlation[:p, p:]
-    now_scale, later_scale = (np.sqrt(np.maximum(1 - r**2, FLOOR**2)) for r in (now, later))
+    now_scale, later_scale = (np.sqrt(np.maximum(1 - r**2, NOISE_FLOOR**2)) for r in (now, later))
     # kab correlates (x, y given x)[a] with (x', y' given x')[b].
     k00, own = np.diag(cross)[:, None], np.diag(cross)
     k01 = (cross - later * k00) / later_scale

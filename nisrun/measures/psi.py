@@ -18,6 +18,7 @@ from nisrun.measures.registry import (
 )
 from nisrun.measures.rosas import RosasCriteria, estimate_model_terms, estimate_terms
 from nisrun.measures.series import convert_macro_to_pairs, convert_to_pairs, count_possible_states
+from nisrun.measures.transitions import MAX_COUNTED_STATES, MIN_PAIRS_PER_CELL
 from nisrun.stats.mutual_information import Estimator
 
 
@@ -51,11 +52,10 @@ def estimate_corrected_criteria(
 
 def _is_state_space_countable(fold: Fold) -> bool:
     """Whether the transitions of the data and of any surrogate are counted."""
-    state_count, constants = count_possible_states(fold), fold.constants
+    state_count = count_possible_states(fold)
     return (
-        state_count <= constants.max_counted_states
-        and min(len(fold.validation), len(fold.test))
-        >= constants.min_pairs_per_cell * state_count**2
+        state_count <= MAX_COUNTED_STATES
+        and min(len(fold.validation), len(fold.test)) >= MIN_PAIRS_PER_CELL * state_count**2
     )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nisrun.core.errors import SettingError
+from nisrun.data.pairs import MAX_SAMPLE_PAIRS
 from nisrun.measures.evaluation import Evaluation
 from nisrun.measures.registry import Measure, MeasureInput, MeasureResult, register_measure
 from nisrun.stats.mutual_information import (
@@ -25,6 +26,9 @@ from nisrun.stats.mutual_information import (
     estimate_mutual_information,
     standardize_columns,
 )
+
+KSG_PAIRS = 2000  # that the nearest-neighbour estimate of Ψ reads
+MAX_KSG_CHANNELS = 16  # for which it also gives Δ and Γ
 
 
 @dataclass(frozen=True)
@@ -162,20 +166,20 @@ def estimate_model_terms(evaluation: Evaluation, estimator: Estimator) -> Inform
 
     With KSG and many channels, those of Δ and Γ cost too much and are NaN.
     """
-    constants, pairs = evaluation.fold.constants, evaluation.pairs
+    pairs = evaluation.pairs
     if estimator == "discrete":
         transitions = evaluation.transitions
         assert transitions
-        stride = 1 + len(transitions.causes) // constants.evaluation_pairs
+        stride = 1 + len(transitions.causes) // MAX_SAMPLE_PAIRS
         indices = transitions.causes[::stride], transitions.effects[::stride]
         x, x_next = (transitions.states[each] for each in indices)
         group, next_group = (transitions.groups[each] for each in indices)
         return estimate_terms(x, x_next, group, next_group, "discrete")
-    count = constants.ksg_pairs if estimator == "ksg" else len(pairs)
+    count = KSG_PAIRS if estimator == "ksg" else len(pairs)
     mask = np.random.default_rng(0).permutation(len(pairs)) < count
     x, x_next = (pairs.select(mask).get_frames(t) for t in (0, 1))
     y, y_next = (states[mask] for states in evaluation.macro_states[:2])
-    is_psi_only = estimator == "ksg" and evaluation.fold.p > constants.ksg_channels
+    is_psi_only = estimator == "ksg" and evaluation.fold.p > MAX_KSG_CHANNELS
     return estimate_terms(x, None if is_psi_only else x_next, y, y_next, estimator)
 
 

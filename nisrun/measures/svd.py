@@ -28,7 +28,8 @@ from nisrun.measures.series import (
     count_state_transitions,
     get_lagged_covariance,
 )
-from nisrun.stats.mutual_information import FLOOR
+from nisrun.measures.transitions import MAX_COUNTED_STATES
+from nisrun.stats.canonical import NOISE_FLOOR
 
 ZERO_SINGULAR_VALUE = 1e-10
 
@@ -166,7 +167,7 @@ def _fit_gaussian_reversibility(
     a = cross / variances
     noise, noise_axes = np.linalg.eigh(axes.T @ standardized[p:, p:] @ axes - a @ cross.T)
     return compute_gaussian_reversibility(
-        noise_axes.T @ a @ noise_axes, np.diag(noise.clip(min=FLOOR**2)), alpha=alpha
+        noise_axes.T @ a @ noise_axes, np.diag(noise.clip(min=NOISE_FLOOR**2)), alpha=alpha
     )
 
 
@@ -187,7 +188,7 @@ def estimate_gaussian_reversibility(
 @convert_errors_to_notes
 def evaluate_reversibility(inputs: MeasureInput) -> MeasureResult:
     fold, pairs, constants = inputs.macro.fold, inputs.macro.all_pairs, inputs.constants
-    if count_possible_states(fold) <= fold.constants.max_counted_states:
+    if count_possible_states(fold) <= MAX_COUNTED_STATES:
         name, method = "svd_markov", "Counted transition matrix"
         result = estimate_markov_reversibility(
             count_state_transitions(pairs)[0],

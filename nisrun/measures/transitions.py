@@ -1,6 +1,7 @@
 """Exact effective information of a discrete system with few states, from held-out counts."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,17 @@ from nisrun.measures import discrete
 from nisrun.measures.state_groups import group_states
 from nisrun.models.base import MacroModel
 from nisrun.stats.effective_information import Information
+
+MAX_COUNTED_STATES, MAX_COUNTED_PAIRS = 256, 200_000
+MIN_PAIRS_PER_CELL = 2  # of a counted transition matrix, in each held-out set
+
+
+class InformationTerms(NamedTuple):
+    """In nats per dimension. `at_floor` says that a deterministic direction makes J a bound."""
+
+    determinism: float
+    degeneracy: float
+    at_floor: bool
 
 
 def _count_pairs(causes: Indices, effects: Indices, state_count: int) -> Indices:
@@ -41,7 +53,7 @@ class Transitions:
         seen = counts.any(1)
         return discrete.macro_matrix(counts[seen], self.groups[seen], self.groups)
 
-    def estimate_information(self, q: int) -> Information:
+    def estimate_information(self, q: int) -> tuple[Information, InformationTerms]:
         """EI / q in nats, with Miller and Madow's correction for the finite counts."""
         matrix, visits = self.compute_matrix(), np.bincount(self.causes, None, len(self.states))
         _, row, sizes = np.unique(self.groups[visits > 0], return_inverse=True, return_counts=True)
@@ -58,8 +70,9 @@ class Transitions:
         means = np.bincount(self.causes, pointwise, len(visits)) / visits.clip(1)
         pointwise -= means[self.causes]
         influence = pointwise * weight[self.causes] * len(pointwise) / (len(matrix) * q)
-        j = max(determinism - degeneracy, 0)
-        return Information(j, determinism, degeneracy, False, influence)
+        offsets, no_axes = determinism - degeneracy + influence, np.zeros((len(influence), 0))
+        information = Information.from_pairs(self.pairs.group_ids, no_axes, no_axes, offsets, q)
+        return information, InformationTerms(determinism, degeneracy, False)
 
 
 def _compute_keys(frames: NDArray) -> NDArray:
@@ -79,9 +92,14 @@ def list_countable_states(fold: Fold) -> NDArray | None:
         return None
     sources = fold.train.source, fold.test.source
     states = _select_distinct(np.concatenate([_select_distinct(each.frames) for each in sources]))
-    min_pairs = fold.constants.min_pairs_per_cell * len(states) ** 2
+    min_pairs = MIN_PAIRS_PER_CELL * len(states) ** 2
     has_enough_pairs = min(len(fold.validation), len(fold.test)) >= min_pairs
-    return states if has_enough_pairs and len(states) <= fold.constants.max_counted_states else None
+    return states if has_enough_pairs and len(states) <= MAX_COUNTED_STATES else None
+
+
+def has_exact_states(fold: Fold) -> bool:
+    """Whether the states are a lattice or few enough to count, and so are taken to be Markov."""
+    return bool(fold.lattice) or fold.derive(list_countable_states) is not None
 
 
 def count_transitions(model: MacroModel, fold: Fold, pairs: LaggedPairs) -> Transitions | None:
@@ -89,7 +107,7 @@ def count_transitions(model: MacroModel, fold: Fold, pairs: LaggedPairs) -> Tran
     states = fold.derive(list_countable_states)
     if states is None:
         return None
-    keys, limit = _compute_keys(states), fold.constants.max_counted_pairs
+    keys, limit = _compute_keys(states), MAX_COUNTED_PAIRS
 
     def find_indices(subset: LaggedPairs) -> tuple[Indices, Indices]:
         causes, effects = (

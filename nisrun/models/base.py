@@ -31,6 +31,8 @@ class MacroModel(ABC):
         is_count: Whether the channels are counts, so that the decoder gives positive rates.
         history_head: [1 + history · q, q], a linear term in a constant and the last macro states,
             which is added to the step where those are known. None if history is 1.
+        later_head: [1 + q, q], a linear term that is added to the `later` step. A network has its
+            own refit instead.
     """
 
     name: str
@@ -39,6 +41,7 @@ class MacroModel(ABC):
     normalization: Normalization
     is_count: bool = False
     history_head: Array | None = None
+    later_head: Array | None = None
 
     @property
     def p(self) -> int:

@@ -6,17 +6,25 @@ Gaussian features at t and t + τ finds its coordinates directly.
 
 import numpy as np
 
-from nisrun.core.constants import Constants
 from nisrun.core.types import Array
 from nisrun.data.folds import Fold
 from nisrun.data.pairs import select_evenly
-from nisrun.models.radial_basis import RadialBasisNetwork, compute_gaussian_features, select_centers
-from nisrun.models.subspace import get_subspace
+from nisrun.models.radial_basis import (
+    MAX_RADIAL_INPUTS,
+    RadialBasisNetwork,
+    compute_gaussian_features,
+    select_centers,
+)
+from nisrun.models.subspace import get_principal_axes
 
+MAX_KERNEL_SCALE = 8  # the most features
+KERNEL_PAIRS, KERNEL_CENTERS = 6000, 300
+BANDWIDTH = 0.6  # of the units, relative to the root mean square length of their inputs
 HARMONIC_SAMPLES, HARMONIC_NEIGHBORS = 1500, 10
+MIN_HARMONIC_RESIDUAL = 0.35  # the fraction of a new feature's variance that slower ones leave
 
 
-def _remove_harmonics(components: Array, constants: Constants) -> list[int]:
+def _remove_harmonics(components: Array) -> list[int]:
     """The indices of the columns of `components` [n, k] that are no function of earlier ones.
 
     If u is slow, so is u², and it may be slower than a second variable.
@@ -31,31 +39,22 @@ def _remove_harmonics(components: Array, constants: Constants) -> list[int]:
             neighbors = cKDTree(points).query(points, count)[1][:, 1:]
         column = sample[:, index]
         unexplained = np.var(column - column[neighbors].mean(1)) / (np.var(column) + 1e-30)
-        if unexplained > constants.min_harmonic_residual:
+        if unexplained > MIN_HARMONIC_RESIDUAL:
             selected, neighbors = [*selected, index], None
-        if len(selected) == constants.max_kernel_scale:
+        if len(selected) == MAX_KERNEL_SCALE:
             break
     return selected
 
 
-def _compute_principal_axes(fold: Fold) -> Array:
-    return np.linalg.eigh(get_subspace(fold).covariance).eigenvectors[:, ::-1]
-
-
-def get_leading_axes(fold: Fold, count: int) -> Array:
-    """[p, ≤ count], the principal axes of the standardised channels."""
-    return fold.derive(_compute_principal_axes)[:, :count].copy()
-
-
 def _fit_slow_features(fold: Fold) -> tuple[Array, ...]:
     """The arguments of a RadialBasisNetwork whose outputs are the slowest features, in order."""
-    constants, pairs = fold.constants, fold.train.subsample(fold.constants.kernel_pairs)
-    axes = get_leading_axes(fold, constants.kernel_inputs)
+    pairs = fold.train.subsample(KERNEL_PAIRS)
+    axes = get_principal_axes(fold, MAX_RADIAL_INPUTS)
     z, z_next = (fold.normalization.apply(pairs.get_frames(t)) @ axes for t in (0, 1))
-    bandwidth = constants.kernel_bandwidth * np.sqrt(z.var(0).sum()) + 1e-30
+    bandwidth = BANDWIDTH * np.sqrt(z.var(0).sum()) + 1e-30
     projection, centers = (
         axes / bandwidth,
-        select_centers(z / bandwidth, constants.kernel_centers)[0],
+        select_centers(z / bandwidth, KERNEL_CENTERS)[0],
     )
     a, b = (
         np.c_[u, compute_gaussian_features(u, centers)] for u in (z / bandwidth, z_next / bandwidth)
@@ -63,13 +62,11 @@ def _fit_slow_features(fold: Fold) -> tuple[Array, ...]:
     mean = a.mean(0)
     a, b = a - mean, b - b.mean(0)
     variances, vectors = np.linalg.eigh((a.T @ a + b.T @ b) / (2 * len(a)))
-    whitening = vectors / np.sqrt(
-        variances.clip(0) + constants.kernel_ridge * variances[-1] + 1e-30
-    )
+    whitening = vectors / np.sqrt(variances.clip(0) + 1e-6 * variances[-1] + 1e-30)
     left = np.linalg.svd(whitening.T @ (a.T @ b / len(a)) @ whitening).U
-    weights = whitening @ left[:, : 4 * constants.max_kernel_scale]
+    weights = whitening @ left[:, : 4 * MAX_KERNEL_SCALE]
     weights /= (a @ weights).std(0) + 1e-30
-    weights = weights[:, _remove_harmonics(a @ weights, constants)]
+    weights = weights[:, _remove_harmonics(a @ weights)]
     linear, radial = np.split(weights, [axes.shape[1]])
     return projection @ linear, -mean @ weights, projection, centers, radial
 

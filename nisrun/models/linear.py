@@ -10,13 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from nisrun.core.constants import DEFAULT_CONSTANTS, Constants
 from nisrun.core.types import Array
 from nisrun.data.folds import Fold
-from nisrun.models.subspace import NULL_VARIANCE, compute_rounding_variances, find_varying_axes
+from nisrun.models.subspace import (
+    NULL_VARIANCE,
+    UNDERDETERMINED_RIDGE,
+    compute_rounding_variances,
+    find_varying_axes,
+    is_underdetermined,
+)
 
 type Eigenpairs = tuple[Array, Array]  # eigenvalues [k] and eigenvectors [p, k]
 type MapFunction = Callable[..., Iterable[Any]]  # the built-in map, or a parallel one
+
+# Candidate penalties, in units of channels / pairs
+RIDGE_FACTORS = 0, 0.3, 1, 3, 10, 30, 100
+SINGULAR_VALUE_THRESHOLDS = 1, 2, 4.5, 8  # of squared whitened singular values
+MAX_MOMENT_VALUES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ class LinearFit:
 
 
 def _generate_steps(
-    m: Moments, prior: Array, states: Eigenpairs, noise: Eigenpairs, constants: Constants
+    m: Moments, prior: Array, states: Eigenpairs, noise: Eigenpairs
 ) -> Iterator[Array]:
     """Least squares, shrunk in several ways toward the diagonal step `prior` [p, p].
 
@@ -108,12 +118,12 @@ def _generate_steps(
     (variances, axes), (noise_variances, noise_axes), p = states, noise, len(prior)
     noise_scale = np.sqrt(np.maximum(noise_variances, NULL_VARIANCE))
     unexplained = axes.T @ (m.cross_covariance - m.covariance * np.diag(prior))
-    for ridge in p / m.count * np.array([*constants.ridge_factors, np.inf]):
+    for ridge in p / m.count * np.array([*RIDGE_FACTORS, np.inf]):
         yield prior + (axes / (variances + ridge)) @ unexplained
     whitened = (unexplained / np.sqrt(variances)[:, None]) @ noise_axes / noise_scale
     left, values, right = np.linalg.svd(whitened, full_matrices=False)
     left, right = axes / np.sqrt(variances) @ left, (right * noise_scale) @ noise_axes.T
-    for threshold in p / m.count * np.array(constants.singular_value_thresholds):
+    for threshold in p / m.count * np.array(SINGULAR_VALUE_THRESHOLDS):
         kept = values**2 > threshold
         yield prior + (left[:, kept] * np.sqrt(values[kept] ** 2 - threshold)) @ right[kept]
 
@@ -121,7 +131,6 @@ def _generate_steps(
 def fit_linear(
     train: Moments,
     validation: Moments,
-    constants: Constants = DEFAULT_CONSTANTS,
     rounding: Array | float = 0.0,
     map_function: MapFunction = map,
 ) -> LinearFit:
@@ -131,17 +140,17 @@ def fit_linear(
         rounding: [p], the variance that rounding adds to each channel.
     """
     p = len(train.covariance)
-    is_scarce = train.count < constants.scarce_pairs_per_channel * p
+    is_short = is_underdetermined(train.count, p)
     all_variances, all_axes = np.linalg.eigh(train.covariance)
     varying = find_varying_axes(all_variances, all_axes, rounding)
     variances, axes = all_variances[varying], all_axes[:, varying]
     explained = (axes / np.sqrt(variances)).T @ train.cross_covariance
     noise = np.linalg.eigh(train.next_covariance - explained.T @ explained)
     # Errors are compared along the noise's own axes, so that precise directions count too.
-    compute_errors = validation.create_error_function(np.eye(p) if is_scarce else noise[1])
+    compute_errors = validation.create_error_function(np.eye(p) if is_short else noise[1])
 
     def select_step(prior: Array) -> tuple[float, Array]:
-        steps = _generate_steps(train, prior, (variances, axes), (noise[0], noise[1]), constants)
+        steps = _generate_steps(train, prior, (variances, axes), (noise[0], noise[1]))
         scored = ((np.log(compute_errors(a).clip(0) + 1e-12).sum(), a) for a in steps)
         return min(scored, key=itemgetter(0))
 
@@ -149,8 +158,8 @@ def fit_linear(
     priors = np.zeros((p, p)), np.diag(own)  # no dynamics, and uncoupled channels
     _, step = min(map_function(select_step, priors), key=itemgetter(0))
 
-    if is_scarce:
-        variances, axes = all_variances + constants.scarce_ridge, all_axes
+    if is_short:
+        variances, axes = all_variances + UNDERDETERMINED_RIDGE, all_axes
         varying = np.ones(p, dtype=bool)
     whitening, inverse_whitening = axes / np.sqrt(variances), (axes * np.sqrt(variances)).T
     # The small diagonal orders unpredictable directions by their variance.
@@ -168,13 +177,13 @@ def fit_linear(
 
 
 def _fit_fold(fold: Fold, map_function: MapFunction) -> LinearFit:
-    count = fold.constants.moment_values // fold.p
+    count = MAX_MOMENT_VALUES // fold.p
     train, validation = (
         Moments.from_chunks(fold.iterate_standardized(pairs.subsample(count)))
         for pairs in (fold.train, fold.validation)
     )
     rounding = compute_rounding_variances(fold)
-    return fit_linear(train, validation, fold.constants, rounding, map_function)
+    return fit_linear(train, validation, rounding, map_function)
 
 
 def get_linear_fit(fold: Fold, map_function: MapFunction = map) -> LinearFit:

@@ -16,7 +16,7 @@ from nisrun.models.derivatives import compute_jacobians
 from nisrun.models.layers import multiply_matrix
 from nisrun.models.network import Network
 
-LINEAR, RANDOM_FEATURES = "linear", "random_features"
+LINEAR = "linear"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,10 +59,7 @@ class NetworkModel(MacroModel):
         )
 
     def replace_heads(self, heads: dict[StepMode, NDArray]) -> "NetworkModel":
-        model = replace(self, heads=self.heads | heads)
-        if self.is_untrained and not model.is_step_linear:
-            return replace(model, name=RANDOM_FEATURES)
-        return model
+        return replace(self, heads=self.heads | heads)
 
     def _to_sites(self, y: Tensor) -> Tensor:
         """[n, q] → [1, n · site, width]."""

@@ -15,6 +15,8 @@ from nisrun.data.folds import Fold
 from nisrun.models.subspace import get_subspace
 
 JITTER = 1e-11  # keeps collinear regressors solvable
+MAX_PART_SIZE = 8  # the channels of a larger part count as separate parts
+MIN_INNOVATION_VARIANCE = 1e-7  # in standard units; a lower own-past error counts as none
 
 
 def list_part_members(fold: Fold) -> Indices:
@@ -23,8 +25,9 @@ def list_part_members(fold: Fold) -> Indices:
     if parts is None:
         return channels[:, None]
     members = [np.flatnonzero(parts == part) for part in parts]
-    limit = fold.constants.max_part_size
-    members = [each if len(each) <= limit else channels[[k]] for k, each in enumerate(members)]
+    members = [
+        each if len(each) <= MAX_PART_SIZE else channels[[k]] for k, each in enumerate(members)
+    ]
     size = max(map(len, members))
     return np.array([np.resize(each, size) for each in members])
 
@@ -90,6 +93,5 @@ class NormalEquations:
 def compute_channel_weights(own_errors: Array, fold: Fold) -> Array:
     """[p], summing to 1 when multiplied by `own_errors`; 0 for a channel that others determine."""
     weights, channels = np.zeros(fold.p), get_subspace(fold).channels
-    floor = fold.constants.min_innovation_variance
-    weights[channels] = 1 / (own_errors[channels] + floor) / len(channels)
+    weights[channels] = 1 / (own_errors[channels] + MIN_INNOVATION_VARIANCE) / len(channels)
     return weights

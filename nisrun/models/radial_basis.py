@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from nisrun.core.constants import Constants
 from nisrun.core.types import Array
 
-SAMPLES_PER_CENTER = 20
+SAMPLES_PER_CENTER, MAX_CENTERS = 20, 100
+MAX_RADIAL_INPUTS = 20  # the leading coordinates that the units read
+BANDWIDTHS = 1.5, 4.0  # in units of the distance between neighbouring centres
+REFIT_RIDGES = 1e-1, 1e-3, 1e-5, 1e-7  # relative to a regressor's variance
 
 
 def compute_gaussian_features(points: Array, centers: Array) -> Array:
@@ -116,17 +119,15 @@ def fit_radial_basis(
     best = RadialBasisNetwork(matrix, offset)
     best_score = score_fit(held_x, matrix, offset) + 2 * math.log1p(-constants.min_error_gain)
     scale = x.std(0)
-    axes = np.eye(width, min(width, constants.kernel_inputs)) / np.where(scale, scale, 1)[:, None]
-    centers, spacing = select_centers(x @ axes, constants.radial_centers)
-    for bandwidth in spacing * np.array(constants.radial_bandwidths):
+    axes = np.eye(width, min(width, MAX_RADIAL_INPUTS)) / np.where(scale, scale, 1)[:, None]
+    centers, spacing = select_centers(x @ axes, MAX_CENTERS)
+    for bandwidth in spacing * np.array(BANDWIDTHS):
         projection, scaled = axes / bandwidth, centers / bandwidth
         regressors, held_regressors = (
             np.c_[each, compute_gaussian_features(each @ projection, scaled)]
             for each in (x, held_x)
         )
-        for solution, offset in _solve_ridges(
-            regressors, targets, width, constants.calibration_ridges
-        ):
+        for solution, offset in _solve_ridges(regressors, targets, width, REFIT_RIDGES):
             if (score := score_fit(held_regressors, solution, offset)) < best_score:
                 units = projection, scaled, solution[width:]
                 best, best_score = RadialBasisNetwork(solution[:width], offset, *units), score

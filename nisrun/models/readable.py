@@ -12,6 +12,9 @@ from nisrun.data.folds import Fold
 from nisrun.models.affine_model import AffineModel
 from nisrun.models.base import MacroModel
 
+MAX_ROTATION_ITERATIONS, MAX_ROTATION_PRODUCTS = 500, 100_000_000  # the latter iterations · p · q²
+MAX_ORIGIN_OFFSET = 0.25  # in standard deviations
+
 RANK_TOLERANCE = 1e-10  # of a variance, relative to the largest
 ROTATION_TOLERANCE = 1e-6
 MIN_LOADING = 1e-6
@@ -63,8 +66,8 @@ def _compute_simple_structure(covariance: Array, constants: Constants) -> tuple[
         covariance: [p, k], of the standardised channels with the whitened variables.
     """
     basis, strengths, axes = np.linalg.svd(covariance, full_matrices=False)
-    affordable = constants.rotation_products // (basis.size * len(axes))
-    rotation = compute_varimax_rotation(basis, min(constants.rotation_iterations, affordable))
+    affordable = MAX_ROTATION_PRODUCTS // (basis.size * len(axes))
+    rotation = compute_varimax_rotation(basis, min(MAX_ROTATION_ITERATIONS, affordable))
     loadings, positions = basis @ rotation, np.linspace(0, 1, len(basis))
     # Earlier channels weigh more, which decides the sign of a difference of two channels.
     signs = np.where((2 - positions) @ loadings**3 < 0, -1, 1)
@@ -81,7 +84,7 @@ def make_readable(model: MacroModel, fold: Fold) -> MacroModel:
     - Rotation: the columns of A, in standard deviations of x, are orthogonal and varimax.
     - Order and sign: by the mean index of a variable's channels, and positive on the main ones.
     - Unit: the geometric mean of |A| over those channels is 1.
-    - Origin: b is least, if that leaves b within `constants.max_origin_offset`; else mean y = 0.
+    - Origin: b is least, if that leaves b within MAX_ORIGIN_OFFSET; else mean y = 0.
 
     J and the predictions do not change; `j_paper` does, so measure it on `model`. A lattice, a
     discrete system, and a model with q over `constants.max_readable_scale` are returned unchanged.
@@ -89,7 +92,7 @@ def make_readable(model: MacroModel, fold: Fold) -> MacroModel:
     constants, (mean, scale) = fold.constants, fold.normalization
     if fold.lattice or fold.kind != "continuous" or model.q > constants.max_readable_scale:
         return model
-    count = min(constants.pattern_pairs, max(constants.pattern_values // fold.p, 5 * model.q))
+    count = len(fold.train.limit_size(0.4))
     x = fold.train.subsample(count).get_frames()
     u = model.encode(x)
     if not np.isfinite(u).all() or not np.ptp(u, axis=0).any():
@@ -103,7 +106,7 @@ def make_readable(model: MacroModel, fold: Fold) -> MacroModel:
     units = np.exp((weights * log_patterns).sum(0))
     x_mean = mean / scale + standardized.mean(0)
     y_mean = x_mean @ loadings
-    if np.sqrt(np.square(x_mean - loadings @ y_mean).mean()) > constants.max_origin_offset:
+    if np.sqrt(np.square(x_mean - loadings @ y_mean).mean()) > MAX_ORIGIN_OFFSET:
         y_mean = np.zeros_like(y_mean)
     matrix = np.c_[whitening @ mixture * units, constant_axes]
     offset = np.pad(y_mean * units, (0, constant_axes.shape[1])) - u_mean @ matrix

@@ -78,7 +78,10 @@ class RegressionModel(MacroModel):
         return x / x.sum(1, keepdims=True) if self.kind == "onehot" else x
 
     def step(self, y: NDArray, mode: StepMode = "mean") -> Array:
-        return apply_module(self.dynamics, y)
+        predicted = apply_module(self.dynamics, y)
+        if mode != "later" or self.later_head is None:
+            return predicted
+        return predicted + self.later_head[0] + y @ self.later_head[1:]
 
     def compute_step_jacobians(self, y: NDArray, squash: bool = True) -> Array:
         if isinstance(self.dynamics, RadialBasisNetwork) and self.dynamics.is_linear:

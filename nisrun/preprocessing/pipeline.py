@@ -1,5 +1,7 @@
 """The cleaning steps, in order: raw values are validated before any transform."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nisrun.core.errors import DataError
@@ -123,9 +125,10 @@ def clean_recordings(
     if config.velocity or config.standardize:  # which bring out jumps, and a quiet run's spikes
         handle_outliers(recording, config, notes, np.zeros(len(resolution), bool), raw=False)
     kept = set(recording.channels)
-    return _create_trajectories(
+    data = _create_trajectories(
         recording, resolution, [n for n in all_channels if n not in kept], expected, notes
     )
+    return replace(data, frame_span=2) if config.velocity is True else data
 
 
 def _create_trajectories(

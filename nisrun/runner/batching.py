@@ -22,7 +22,7 @@ def create_batches(specs: list[JobSpec], worker_count: int, use_gpu: bool) -> li
     keyed_specs = ((spec.job.training_data_key, spec) for spec in specs)
     for data_key, spec in sorted(keyed_specs, key=lambda pair: pair[0]):
         job = spec.job
-        exclusive_id = spec.id if job.is_cross_validated else None
+        exclusive_id = spec.id if job.q == "auto" or job.contrast or job.study.design else None
         groups[data_key, job.seed, job.lag, job.model, job.train, job.device, exclusive_id].append(
             spec
         )

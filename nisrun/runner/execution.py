@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nisrun.analysis.dispatch import list_known_tasks, run_analysis
-from nisrun.analysis.model_selection import fit_models
+from nisrun.analysis.tasks import fit_models
 from nisrun.core.errors import DataError, NisrunError, StoreError, format_traceback
 from nisrun.results.base import LazyRecord
 from nisrun.results.fit import Fit

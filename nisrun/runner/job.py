@@ -40,7 +40,7 @@ class Job(AnalysisConfig):
     @property
     def is_cross_validated(self) -> bool:
         """Whether the job fits a model on each of several folds."""
-        return bool(self.q == "auto" or self.contrast or self.study.design or self.window.length)
+        return not self.built_in
 
     def read_design(self) -> DesignFiles:
         """The table of `study.design`, validated."""

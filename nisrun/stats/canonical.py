@@ -1,74 +1,96 @@
-"""J of one recording or window, along canonical axes that were fitted on other data.
+"""The predictive information of held-out states, along canonical axes from the training data.
 
-For a linear Gaussian system, 2q · J = −Σₖ ln(1 − ρₖ²) over the canonical correlations ρ. With the
-axes fixed, each ρ is an ordinary correlation. Its bias is then of order 1 / n whatever q is.
-That of a log-determinant is of order q / n, and cannot be corrected once n is near q.
+For a linear Gaussian system, I(y; y') = −Σₖ ln(1 − ρₖ²) / 2 over the canonical correlations ρ.
+With the axes fixed, each ρ is an ordinary correlation between a state u and its prediction v. Its
+bias is then of order 1 / n whatever q is, where that of a log-determinant is of order q / n. The
+sums of u², v² and uv are all that it needs, so groups and folds can be pooled by adding them.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
 from nisrun.core.types import Array
-from nisrun.stats.effective_information import COLLINEAR_VARIANCE
 from nisrun.stats.intervals import Estimate
 
+COLLINEAR_VARIANCE = 1e-11  # eigenvalues of the correlation matrix below this are rounding
+NOISE_FLOOR = 1e-5  # the minimum residual deviation, relative to the states'
+MAX_J = -np.log(NOISE_FLOOR)
+JACKKNIFE_BLOCKS = 10  # of one recording or window
 
-@dataclass(frozen=True)
-class Jackknifed:
-    """A value, and the same with each block of pairs deleted in turn, as [block]."""
 
-    value: float
-    deleted: Array
+def solve_canonical_axes(total: Array, noise: Array) -> Array:
+    """[q, rank], along which both the states and their residuals are uncorrelated.
 
-    def __sub__(self, other: "Jackknifed") -> "Jackknifed":
-        return Jackknifed(self.value - other.value, self.deleted - other.deleted)
+    The states have variance 1 along each axis, and the most predictable axis comes first.
 
-    def create_estimate(self) -> Estimate:
-        degrees = len(self.deleted) - 1
-        return Estimate(self.value, float(np.sqrt(degrees * self.deleted.var())), degrees)
+    Args:
+        total, noise: [q, q], the covariances of y' and of y' − f(y).
+    """
+    scale = np.sqrt(np.diag(total).clip(0))
+    scale[scale == 0] = np.inf
+    variances, axes = np.linalg.eigh(total / np.outer(scale, scale))
+    is_varying = variances > COLLINEAR_VARIANCE
+    whitening = axes[:, is_varying] / np.sqrt(variances[is_varying]) / scale[:, None]
+    return whitening @ np.linalg.eigh(whitening.T @ noise @ whitening).eigenvectors
 
 
 def fit_canonical_axes(y_next: Array, predicted: Array) -> Array:
-    """[q, rank], along which both the states [n, q] and their residuals are uncorrelated."""
-    y_next, residual = (each - each.mean(0) for each in (y_next, y_next - predicted))
-    scale = y_next.std(0)
-    scale[scale == 0] = np.inf
-    variances, axes = np.linalg.eigh(y_next.T @ y_next / np.outer(scale, scale) / len(y_next))
-    is_varying = variances > COLLINEAR_VARIANCE
-    whitening = axes[:, is_varying] / np.sqrt(variances[is_varying]) / scale[:, None]
-    return whitening @ np.linalg.eigh(whitening.T @ (residual.T @ residual) @ whitening)[1]
+    """`solve_canonical_axes` from samples [n, q]. With n < q it works in their span."""
+    n, q = y_next.shape
+    samples = [each - each.mean(0) for each in (y_next, y_next - predicted)]
+    if n < q:
+        span = np.linalg.qr(samples[0].T).Q[:, :-1]
+        return span @ fit_canonical_axes(y_next @ span, predicted @ span)
+    return solve_canonical_axes(*(each.T @ each / n for each in samples))
 
 
-def _sum_information(sums: Array, floor: float) -> Array:
-    """−Σₖ ln(1 − ρₖ²) / 2 as [subset], from the sums [6, subset, axis] of 1, u, v, u², v², uv."""
-    u, v, uu, vv, uv = sums[1:] / sums[0]
-    product = (uu - u * u) * (vv - v * v)
-    squared = np.square(uv - u * v) / np.where(product > 0, product, np.inf)
-    return -np.log(np.maximum(1 - squared, floor**2)).sum(1) / 2
-
-
-def estimate_canonical_information(
-    observed: Array, predicted: Array, block_count: int, floor: float
-) -> Jackknifed:
-    """I = −Σₖ ln(1 − ρₖ²) / 2 in nats, without its bias of order 1 / n.
-
-    The estimate is 2 · I(all) − (I(first half) + I(second half)) / 2. This split-half jackknife
-    removes that bias for dependent samples too (Dhaene and Jochmans, 2015).
+def compute_information(products: Array) -> Array:
+    """[...], −Σₖ ln(1 − ρₖ²) / 2 in nats. A negative ρ counts as 0.
 
     Args:
-        observed, predicted: [n, axis] in time order. ρₖ is the correlation of their columns k.
-        block_count: Even, and at most n.
-        floor: The least √(1 − ρ²).
+        products: [..., 3, axis], the sums of u², v² and uv of centred u and v.
     """
-    u, v = observed - observed.mean(0), predicted - predicted.mean(0)
-    starts = np.arange(block_count) * len(u) // block_count
+    uu, vv, uv = np.moveaxis(products, -2, 0)
+    squared = np.square(uv.clip(0)) / np.where(uu * vv > 0, uu * vv, np.inf)
+    return -np.log(np.maximum(1 - squared, NOISE_FLOOR**2)).sum(-1) / 2
+
+
+def compute_offset_weight(train_count: int, held_out_count: int) -> float:
+    """The weight of (held-out mean − training mean)² in an unbiased held-out variance.
+
+    About its own mean a slow state varies too little, and about the training mean too much.
+    """
+    return train_count / (train_count + held_out_count)
+
+
+def jackknife_products(u: Array, v: Array) -> Array:
+    """[3, 1 + block, 3, axis], the mean u², v² and uv of one recording about its own means.
+
+    Along the first axis are the whole recording and its two halves. Along the second are all of
+    its JACKKNIFE_BLOCKS blocks, and then all but each one in turn.
+
+    Args:
+        u, v: [n, axis] in time order, with n ≥ JACKKNIFE_BLOCKS.
+    """
+    u, v, indices = u - u.mean(0), v - v.mean(0), np.arange(JACKKNIFE_BLOCKS)
     terms = (np.ones_like(u), u, v, u * u, v * v, u * v)
-    sums = np.stack([np.add.reduceat(term, starts) for term in terms])
-    subsets = np.vstack([np.ones(block_count), 1 - np.eye(block_count)])
-    is_first = np.arange(block_count) < block_count // 2
-    whole, first, second = (
-        _sum_information((subsets * mask) @ sums, floor) for mask in (1, is_first, ~is_first)
-    )
-    corrected = 2 * whole - (first + second) / 2
-    return Jackknifed(float(corrected[0]), corrected[1:])
+    sums = np.stack([np.add.reduceat(t, indices * len(u) // len(indices)) for t in terms])
+    is_first = indices < len(indices) // 2
+    subsets = np.vstack([np.ones(len(indices)), 1 - np.eye(len(indices))])
+    totals = (subsets * np.array([is_first | True, is_first, ~is_first])[:, None])[:, None] @ sums
+    a, b, aa, bb, ab = np.moveaxis(totals[:, 1:] / totals[:, :1], 1, 0)
+    return np.stack([aa - a * a, bb - b * b, ab - a * b], axis=-2)
+
+
+def remove_length_bias(values: Array) -> Array:
+    """2 · whole − (first half + second half) / 2, from `values` [3, ...].
+
+    This split-half jackknife removes a bias of order 1 / n, for dependent samples too (Dhaene and
+    Jochmans, "Split-panel jackknife estimation of fixed-effect models", 2015).
+    """
+    return 2 * values[0] - (values[1] + values[2]) / 2
+
+
+def create_block_estimate(values: Array) -> Estimate:
+    """From `values` [1 + block]: that of all blocks, and those without each one."""
+    degrees = len(values) - 2
+    return Estimate(float(values[0]), float(np.sqrt(degrees * values[1:].var())), degrees)

@@ -1,5 +1,7 @@
 """Whether and where the level of a series changes."""
 
+from math import comb
+
 import numpy as np
 
 from nisrun.core.types import Array
@@ -35,6 +37,11 @@ def compute_change_p_value(
         if count > MAX_EXCEEDANCES:
             return count / (1 + start + size)
     return count / (1 + permutation_count)
+
+
+def compute_min_p_value(block_count: int) -> float:
+    """The p-value of a clean step after a third of the blocks, below which few changes can get."""
+    return block_count / comb(block_count, block_count // 3) if block_count >= 3 else 1.0
 
 
 def locate_change(values: Array) -> int:

@@ -108,7 +108,7 @@ class RepeatedMeasuresFit:
         is added to the variance, with the folds' few degrees of freedom (Satterthwaite).
 
         Args:
-            folds: [division, n], each value's fold in every division that it is averaged over.
+            folds: [n], the fold that held each value out.
         """
         if not _is_in_row_space(self.projections, contrast):
             return None
@@ -120,12 +120,10 @@ class RepeatedMeasuresFit:
         degrees = max(
             min(shares.sum() ** 2 / np.square(shares).sum() - 1, self.residual_degrees), 1
         )
-        excess, fold_degrees = 0.0, 0
-        for division in folds[:, np.unique(self.subjects, return_index=True)[1]]:
-            totals = np.bincount(np.unique(division, return_inverse=True)[1], influences)
-            if 1 < len(totals) < count:
-                excess += len(totals) * totals.var(ddof=1) - variance
-                fold_degrees += len(totals) - 1
+        subject_folds = folds[np.unique(self.subjects, return_index=True)[1]]
+        totals = np.bincount(np.unique(subject_folds, return_inverse=True)[1], influences)
+        fold_degrees = len(totals) - 1
+        excess = len(totals) * totals.var(ddof=1) - variance if 0 < fold_degrees < count - 1 else 0
         total = variance + max(excess, 0)
         if excess > 0:
             degrees = min(degrees, total**2 / (variance**2 / degrees + excess**2 / fold_degrees))

@@ -8,12 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nisrun.core.constants import DEFAULT_CONSTANTS
 from nisrun.core.errors import DataError
+from nisrun.stats.canonical import NOISE_FLOOR
 
 Estimator = Literal["discrete", "gaussian", "ksg"]
 
-FLOOR = DEFAULT_CONSTANTS.noise_floor
 NEIGHBOURS = 4
 JITTER = 1e-10  # breaks ties, relative to each column's spread
 
@@ -37,14 +36,14 @@ def standardize_columns(states: NDArray) -> NDArray:
 
 
 def compute_whitening(correlation: NDArray) -> NDArray:
-    """The [a, a] matrix W with Wᵀ (R + FLOOR² I) W = I, for a correlation matrix R."""
+    """The [a, a] matrix W with Wᵀ (R + NOISE_FLOOR² I) W = I, for a correlation matrix R."""
     variances, axes = np.linalg.eigh(correlation)
-    return axes / np.sqrt(variances.clip(min=0) + FLOOR**2)
+    return axes / np.sqrt(variances.clip(min=0) + NOISE_FLOOR**2)
 
 
 def convert_correlations(squared_correlations: NDArray) -> NDArray:
-    """−½ ln(1 − ρ²) of each ρ², in nats, capped at −ln FLOOR = 11.5."""
-    return np.log(1 / np.maximum(1 - squared_correlations, FLOOR**2)) / 2
+    """−½ ln(1 − ρ²) of each ρ², in nats, capped at −ln NOISE_FLOOR = 11.5."""
+    return np.log(1 / np.maximum(1 - squared_correlations, NOISE_FLOOR**2)) / 2
 
 
 def compute_canonical_information(

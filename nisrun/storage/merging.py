@@ -41,14 +41,25 @@ from nisrun.storage.tables import to_rows, to_table
 
 SUMMARY_COLUMNS = (
     *LABELS,
-    *("status", "ei", "j", "j_micro", "delta_j", "determinism", "degeneracy", "j_paper"),
+    *(
+        "status",
+        "ei",
+        "j",
+        "j_micro",
+        "delta_j",
+        "ci_low",
+        "ci_high",
+        "determinism",
+        "degeneracy",
+        "j_paper",
+    ),
     *("delta_j_paper", "mae", "nmae", "mae_rollout", "skill", "skill_kept", "psi"),
     *("ei_bits_micro", "ei_bits_macro", "at_floor", "seconds", "error", "run"),
 )
 MERGED_TABLES = (
     *("verdict", "contrast", "contrast_subjects"),
     *("study", "conditions", "reliability", "changes"),
-    *("measures", "recordings", "effects", "windows", "equations"),
+    *("measures", "recordings", "effects", "effects_by_lag", "windows", "equations"),
 )
 AGGREGATED_MEASURES = ("ei", "delta_j", "mae")
 JOB_ID = re.compile(r"[0-9a-f]{16}")

@@ -228,6 +228,8 @@ def write_model(parent: h5py.Group, model: MacroModel, metadata: dict[str, Any])
         description, arrays = _serialize_regression(model)
     if model.history_head is not None:
         arrays["history"] = model.history_head
+    if model.later_head is not None:
+        arrays["later_head"] = model.later_head
     arrays |= affine
     if description.get("encoder") == "custom" or description.get("architecture", {}).get(
         "user_parts"
@@ -266,6 +268,7 @@ def read_model(
     arrays = {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
     fields = {"q": description["q"], "normalization": Normalization(*units)}
     fields |= {"is_count": description.get("counts", False), "history_head": arrays.get("history")}
+    fields["later_head"] = arrays.get("later_head")
     model: MacroModel
     with seed_user_code(0):
         if "architecture" in description:

@@ -66,4 +66,5 @@ def to_frame(rows: Sequence[Row]) -> "pd.DataFrame":
 
     frame = pd.DataFrame(rows)
     flags = [name for name, column in COLUMNS.items() if column.is_flag and name in frame]
-    return frame.assign(**{name: frame[name] == 1 for name in flags})
+    frame = frame.assign(**{name: frame[name] == 1 for name in flags if name != "changed"})
+    return frame.astype({"changed": "boolean"}) if "changed" in frame else frame  # NA if untested

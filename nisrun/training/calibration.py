@@ -5,6 +5,7 @@ J. One-step training on noisy states also shrinks f toward the mean, which degra
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from nisrun.data.folds import Fold
 from nisrun.data.pairs import LaggedPairs
 from nisrun.models.base import MacroModel
 from nisrun.models.network_model import NetworkModel
-from nisrun.stats.effective_information import estimate_predictive_j
+from nisrun.models.radial_basis import REFIT_RIDGES
+from nisrun.stats.canonical import NOISE_FLOOR, fit_canonical_axes
 from nisrun.stats.losses import compute_losses
 
 LINEAR_RIDGE = 1e-7
+REFIT_FRACTION = 0.4  # of an estimate's budget of pairs
+J_TOLERANCE = 0.005  # nats; the largest ridge this close to the best is kept, since it extrapolates
+ROLLOUT_HORIZON = 8  # the steps over which a refit for rollouts is validated
 MIN_RELATIVE_SCALE = 1e-3  # so that a regressor of pure float32 rounding is not amplified
 
 
@@ -43,27 +48,25 @@ def fit_ridge_heads(
 
 def select_refit_pairs(fold: Fold) -> tuple[LaggedPairs, LaggedPairs]:
     """The training and validation pairs of a closed-form refit."""
-    pairs, values = fold.constants.calibration_pairs, fold.constants.calibration_values
-    count = int(min(pairs / fold.site_count**0.5, max(values / fold.p, pairs / 4)))
-    return fold.train.subsample(count), fold.validation.subsample(count // 4)
+    fraction = REFIT_FRACTION / fold.site_count**0.5
+    return fold.train.limit_size(fraction), fold.validation.limit_size(fraction / 4)
 
 
 def _fit_mean_head(model: NetworkModel, fold: Fold) -> NetworkModel:
     """The simplest refit that is about as good as the best. A weak ridge makes rollouts diverge."""
-    width, constants = model.q // fold.site_count, fold.constants
+    width = model.q // fold.site_count
     y, y_next, held_y, held_next = (
         model.encode(pairs.get_frames(t)) for pairs in select_refit_pairs(fold) for t in (0, 1)
     )
     residual = (y_next - model.step(y)).reshape(-1, width)
     target, predicted = held_next.reshape(-1, width), model.step(held_y).reshape(-1, width)
     regressors, held_regressors = model.compute_regressors(y), model.compute_regressors(held_y)
-    margin = constants.min_j_gain if model.is_untrained else 0
-    heads = list(fit_ridge_heads(regressors, residual, 1 + width, constants.calibration_ridges))
-    scores = [estimate_predictive_j(target, predicted, constants) + margin] + [
-        estimate_predictive_j(target, predicted + held_regressors @ head, constants)
-        for head in heads
-    ]
-    index = int(np.argmax(np.array(scores) >= np.nanmax(scores) - constants.calibration_tolerance))
+    heads = list(fit_ridge_heads(regressors, residual, 1 + width, REFIT_RIDGES))
+    states = y_next.reshape(-1, width)
+    axes = fit_canonical_axes(states, states - residual)
+    steps = [predicted, *(predicted + held_regressors @ head for head in heads)]
+    costs = np.array([np.log(((target - s) @ axes).var(0) + NOISE_FLOOR**2).sum() for s in steps])
+    index = int(np.argmax(costs <= np.nanmin(costs) + 2 * width * J_TOLERANCE))
     return model.replace_heads({"mean": heads[index - 1]}) if index else model
 
 
@@ -85,27 +88,37 @@ def calibrate_step(model: NetworkModel, fold: Fold) -> NetworkModel:
 
 
 def calibrate_rollout(model: MacroModel, fold: Fold) -> MacroModel:
-    """Refit the last layer of f for the steps after the first.
+    """Refit the last layer of f, or a linear term added to it, for the steps after the first.
 
     A one-step model also removes observation noise, which pulls each state toward the training
     data. A predicted state has no fresh noise, so that pull would accumulate. The state two steps
     ahead is therefore regressed on the features of the predicted one. The most regularised fit
     whose validation rollouts are about as good as the best is kept.
     """
-    constants = fold.constants
-    if not isinstance(model, NetworkModel) or not model.architecture.warm or model.history > 1:
+    is_cold = isinstance(model, NetworkModel) and not model.architecture.warm
+    if is_cold or model.history > 1 or fold.kind != "continuous" or fold.is_wide:
         return model
     train, validation = select_refit_pairs(fold)
-    horizon = int(min(constants.calibration_horizon, np.quantile(validation.steps_after, 0.9)))
+    horizon = int(min(ROLLOUT_HORIZON, np.quantile(validation.steps_after, 0.9)))
     train = train.select(train.steps_after >= 2)
-    if fold.kind != "continuous" or horizon < 2 or len(train) < 10:
+    if horizon < 2 or len(train) < 10:
         return model
     validation = validation.select(validation.steps_after >= horizon).subsample(1024)
     predicted = model.step(model.encode(train.get_frames()), "first")
-    regressors, target = model.compute_regressors(predicted), model.encode(train.get_frames(2))
-    ridges = () if model.is_step_linear else constants.calibration_ridges
-    readout = model.compute_readout(regressors.shape[1])
-    heads = fit_ridge_heads(regressors, target, 1 + model.q, ridges)
-    candidates = [*(model.replace_heads({"later": head - readout}) for head in heads), model]
+    target = model.encode(train.get_frames(2))
+    candidates: list[MacroModel]
+    if isinstance(model, NetworkModel):
+        regressors = model.compute_regressors(predicted)
+        readout = model.compute_readout(regressors.shape[1])
+        ridges = () if model.is_step_linear else REFIT_RIDGES
+        heads = fit_ridge_heads(regressors, target, 1 + model.q, ridges)
+        candidates = [model.replace_heads({"later": head - readout}) for head in heads]
+    else:
+        regressors = np.c_[np.ones(len(target)), predicted]
+        heads = fit_ridge_heads(regressors, target - model.step(predicted), 1 + model.q, ())
+        candidates = [replace(model, later_head=head) for head in heads]
+    candidates.append(model)
     losses = np.array([compute_rollout_loss(m, fold, validation, horizon) for m in candidates])
-    return candidates[np.argmax(losses <= np.nanmin(losses) * (1 + constants.min_error_progress))]
+    return candidates[
+        np.argmax(losses <= np.nanmin(losses) * (1 + fold.constants.min_error_progress))
+    ]

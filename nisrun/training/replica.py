@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from nisrun.core.types import Array, Indices, Row
 from nisrun.models.network import Network
+from nisrun.stats.canonical import NOISE_FLOOR
 from nisrun.training.objective import Objective
 from nisrun.training.stages import Stage
 from nisrun.training.task import Task
@@ -176,7 +177,7 @@ class Replica:
         """Whether the error is below the residual that caps J."""
         fold = self.task.fold
         power = 1 if fold.loss == "absolute" else 2
-        return fold.kind == "continuous" and scores.error < self.constants.noise_floor**power
+        return fold.kind == "continuous" and scores.error < NOISE_FLOOR**power
 
     def _update_early_stopping(self, weights: Tensor, scores: Scores) -> None:
         """Keep the weights with the lowest objective, adapt the rate, and test for convergence.

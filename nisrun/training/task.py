@@ -79,6 +79,11 @@ class Task:
         return bool(self.model.encoder) and self.q < self.fold.p
 
     @property
+    def is_named(self) -> bool:
+        """Whether the task's own model is reported, and not the best kind on validation data."""
+        return self.has_custom_encoder or (bool(self.train.steps) and not self.train.fallback)
+
+    @property
     def user_parts(self) -> tuple[str, ...]:
         """The parts of the network that a user supplies. The linear model has none."""
         return self.model.network_parts if self.train.steps else ()

@@ -7,6 +7,7 @@ import numpy as np
 
 from nisrun.core.types import Array
 from nisrun.data.folds import Fold
+from nisrun.models.linear import RIDGE_FACTORS
 from nisrun.models.low_rank import LowRankMap
 from nisrun.models.network_model import LINEAR
 from nisrun.models.radial_basis import RadialBasisNetwork
@@ -24,7 +25,7 @@ def _compute_span(fold: Fold) -> tuple[Array, Array]:
 
 def _fit_step(fold: Fold) -> LowRankMap:
     """Own coefficients plus a ridge regression on leading axes, both chosen on validation data."""
-    (variances, axes), constants = fold.derive(_compute_span), fold.constants
+    variances, axes = fold.derive(_compute_span)
     x, x_next, held_x, held_next = (
         fold.normalization.apply(pairs.get_frames(t))
         for pairs in (fold.train, fold.validation)
@@ -37,7 +38,7 @@ def _fit_step(fold: Fold) -> LowRankMap:
     for diagonal in (0 * own, own, np.full(fold.p, own.mean())):
         cross = z.T @ (x_next - offset - x * diagonal) / len(x)
         residual = held_next - offset - held_x * diagonal
-        for ridge in fold.p / len(x) * np.array(constants.ridge_factors[::2]):
+        for ridge in fold.p / len(x) * np.array(RIDGE_FACTORS[::2]):
             right, remaining, used = cross / (variances + ridge)[:, None], residual.copy(), 0
             for count in (0, *counts):
                 remaining -= held_z[:, used:count] @ right[used:count]

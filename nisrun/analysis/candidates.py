@@ -1,0 +1,142 @@
+"""The fitted models of one scale, their validation scores, and the rule that compares two kinds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nisrun.core.constants import Constants
+from nisrun.core.types import Array
+from nisrun.data.folds import Fold
+from nisrun.data.pairs import LaggedPairs
+from nisrun.measures.collective_skill import (
+    LinearPredictor,
+    ModelPredictor,
+    Predictor,
+    compute_pair_errors,
+    get_windows,
+)
+from nisrun.measures.evaluation import Evaluation
+from nisrun.models.base import MacroModel
+from nisrun.models.collective import compute_gain
+from nisrun.stats.effective_information import Information
+from nisrun.training.results import TrainingResult
+
+VALIDATION_FRACTION = 0.25  # of an estimate's budget of pairs, in each fold
+J_TOLERANCE = 0.03  # nats; a model that loses more J must have the linear micro model's skill
+MIN_UNFOLDING_GAIN = 0.1  # in total error, of a model that ties the linear one's collective error
+
+
+def _compute_own_errors(fold: Fold, pairs: LaggedPairs) -> Array:
+    return compute_pair_errors(fold, None, get_windows(fold, pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One fold's model.
+
+    Attributes:
+        linear_predictor: Its regression on the channels' own pasts, if that came with the fit.
+    """
+
+    model: MacroModel
+    fold: Fold
+    training: TrainingResult | None = None
+    linear_predictor: LinearPredictor | None = None
+
+    @cached_property
+    def validation(self) -> Evaluation:
+        pairs = self.fold.validation.limit_size(VALIDATION_FRACTION)
+        return Evaluation(self.model, self.fold, pairs)
+
+    @cached_property
+    def test(self) -> Evaluation:
+        return Evaluation(self.model, self.fold, self.fold.test)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return self.linear_predictor or ModelPredictor.from_model(self.fold, self.model)
+
+    def measure_errors(self, pairs: LaggedPairs) -> Array:
+        """[2, window], the collective errors on `pairs`: with the model, and of the own past."""
+        errors = compute_pair_errors(self.fold, self.predictor, get_windows(self.fold, pairs))
+        return np.array([errors, self.fold.derive(_compute_own_errors, pairs)])
+
+    @cached_property
+    def validation_errors(self) -> Array:
+        return self.measure_errors(self.fold.validation)
+
+    @cached_property
+    def test_errors(self) -> Array:
+        return self.measure_errors(self.fold.test)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedScale:
+    """One kind of model at one q, on each fold. Scores are of all validation sets together."""
+
+    candidates: list[Candidate]
+
+    @property
+    def models(self) -> list[MacroModel]:
+        return [candidate.model for candidate in self.candidates]
+
+    @cached_property
+    def j(self) -> float:
+        return Information.from_folds([c.validation.information for c in self.candidates]).j
+
+    @cached_property
+    def skill(self) -> float:
+        return float(np.mean([c.validation.prediction.skill for c in self.candidates]))
+
+    @cached_property
+    def gain(self) -> float:
+        return compute_gain(*np.mean([c.validation_errors.mean(1) for c in self.candidates], 0))
+
+    @cached_property
+    def test_gain(self) -> float:
+        return compute_gain(*np.hstack([c.test_errors for c in self.candidates]).mean(1))
+
+    @property
+    def test_information(self) -> Information:
+        return Information.from_folds([c.test.information for c in self.candidates])
+
+
+def has_clear_gain(old_errors: Array, new_errors: Array, constants: Constants) -> bool:
+    """Whether the mean error falls by `min_error_gain` of itself, and by two standard errors.
+
+    Args:
+        old_errors, new_errors: [pair], of two models on the same pairs.
+    """
+    gains = old_errors - new_errors
+    margin = 2 * gains.std() / len(gains) ** 0.5
+    return bool(gains.mean() >= max(margin, constants.min_error_gain * old_errors.mean(), 1e-30))
+
+
+def is_preferred(new: FittedScale, old: FittedScale, is_collective: bool, min_skill: float) -> bool:
+    """Whether `new` replaces the simpler `old`, on the folds that `new` has.
+
+    It must predict clearly better. The collective error decides first, if `is_collective`. If that
+    is a tie, the total error decides. A gain in it does not count for a model that loses J and has
+    less skill than `min_skill`: that is a macro space folded through the data.
+    """
+    old = FittedScale(old.candidates[: len(new.candidates)])
+    constants, margin = old.candidates[0].fold.constants, 0.0
+    if is_collective:
+        new_errors, old_errors = (
+            np.sqrt(np.concatenate([c.validation_errors[0] for c in scale.candidates]))
+            for scale in (new, old)
+        )
+        if new.gain > old.gain and has_clear_gain(old_errors, new_errors, constants):
+            return True
+        is_worse = has_clear_gain(new_errors, old_errors, constants)
+        if is_worse or new.gain < constants.min_collective_gain:
+            return False
+        # A nonlinear encoder may only have found one slow channel, which gains little.
+        margin = MIN_UNFOLDING_GAIN * old.models[0].is_linear
+    new_losses, old_losses = (
+        np.concatenate([c.validation.losses for c in scale.candidates]) for scale in (new, old)
+    )
+    if not has_clear_gain((1 - margin) * old_losses, new_losses, constants):
+        return False
+    return new.skill >= min_skill or new.j >= old.j - J_TOLERANCE

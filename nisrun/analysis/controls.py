@@ -1,0 +1,130 @@
+"""The controls of a reported scale: a null test of its coupling, and the same without drift."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nisrun.analysis.candidates import Candidate, FittedScale
+from nisrun.analysis.diagnostics import do_offsets_evolve
+from nisrun.analysis.drift import remove_drift
+from nisrun.analysis.search import ScaleSearch
+from nisrun.analysis.verdict import Evidence, Finding, NullTest, compute_verdict
+from nisrun.core.errors import DataError
+from nisrun.data.trajectories import Trajectories
+from nisrun.measures.collective_skill import compute_pair_errors, get_windows
+from nisrun.models.collective import compute_gain
+from nisrun.preprocessing.baselines import BASELINE_ADVICE
+from nisrun.stats.effective_information import estimate_delta_j
+from nisrun.stats.intervals import Estimate
+from nisrun.stats.surrogates import shift_windows
+
+GAIN_BLOCKS = 20  # of consecutive test pairs, which count as independent
+
+
+@dataclass(frozen=True)
+class _Controls:
+    search: ScaleSearch
+    surrogate_count: int
+
+    def _measure_uncoupled_error(self, candidate: Candidate) -> float:
+        """The mean collective error with each part's test windows moved by its own offset."""
+        fold, rng = candidate.fold, np.random.default_rng(5)
+        windows = shift_windows(get_windows(fold, fold.test), fold.train.source.parts, rng)
+        return float(compute_pair_errors(fold, candidate.predictor, windows).mean())
+
+    def _test_gain(self, scale: FittedScale) -> tuple[Estimate, NullTest | None]:
+        """The collective gain on all test pairs, and its test against a gain of 0.
+
+        A nonlinear model can also gain by the channels' own dynamics. It does so on shifted
+        windows too, so any gain on those is subtracted. Each surrogate then gives the gain in
+        each block a random sign.
+        """
+        trainer, candidates = self.search.trainer, scale.candidates
+        errors, own_errors = np.hstack(trainer.map(lambda c: c.test_errors, candidates))
+        uncoupled_error = np.average(
+            trainer.map(self._measure_uncoupled_error, candidates),
+            weights=[c.test_errors.shape[1] for c in candidates],
+        )
+        own_error = own_errors.mean()
+        baseline = max(compute_gain(float(uncoupled_error), own_error), 0)
+        blocks = np.array_split(own_errors - errors, GAIN_BLOCKS)
+        gains = np.array([compute_gain(own_error - b.mean(), own_error) for b in blocks]) - baseline
+        gain = Estimate.from_groups(gains, np.ones(GAIN_BLOCKS))
+        if not self.surrogate_count:
+            return gain, None
+        signs = np.random.default_rng(5).choice([-1, 1], (self.surrogate_count, GAIN_BLOCKS))
+        return gain, NullTest(gain.value, signs @ gains / GAIN_BLOCKS)
+
+    def measure_finding(
+        self, macro: FittedScale, micro: FittedScale, tested: FittedScale | None
+    ) -> Finding:
+        """ΔJ of `macro`, and the gain of `tested` if it is given."""
+        self.search.trainer.map(
+            lambda c: c.test.information, {*macro.candidates, *micro.candidates}
+        )
+        confidence, information = self.search.config.scan.confidence, micro.test_information
+        delta_j = estimate_delta_j(
+            information if macro is micro else macro.test_information, information, confidence
+        )
+        return Finding(delta_j, *self._test_gain(tested)) if tested else Finding(delta_j)
+
+    def measure_without_drift(self, q: int, source: Trajectories) -> Finding:
+        """The same models on `source`. Their regressions on the own past are fitted again."""
+        search = self.search
+        folds = [replace(fold.replace_source(source), kind="continuous") for fold in search.folds]
+        macro, micro = (
+            FittedScale(list(map(Candidate, search.fitted[scale].models, folds)))
+            for scale in (q, search.p)
+        )
+        return self.measure_finding(macro, micro, macro)
+
+
+def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
+    """The evidence for emergence at the fitted scale q.
+
+    A simulator has no drift, and no null test unless `scan.surrogates` asks for one. If the
+    finding rests on offsets between runs, and neither the user nor the runs' dynamics say that
+    those are the state, it raises DataError.
+    """
+    config, fold, fitted = search.config, search.folds[0], search.fitted
+    scan, data, count = config.scan, fold.train.source, config.scan.surrogates
+    if count is None:
+        count = 0 if is_simulated else max(config.constants.file_surrogates, scan.min_surrogates)
+    controls = _Controls(search, count)
+    can_regress = not fold.lattice and not any(each.is_wide for each in search.folds)
+    tested = None
+    if can_regress and (count or search.is_collective):
+        coarse = [scale for k, scale in fitted.items() if k < fold.p] or [fitted[q]]
+        tested = fitted[q] if q < fold.p else max(coarse, key=lambda scale: scale.gain)
+    evidence = Evidence(
+        q,
+        fold.p,
+        controls.measure_finding(fitted[q], fitted[fold.p], tested),
+        pair_count=sum(len(each.test) for each in search.folds),
+        channel_count=fold.p // fold.site_count,
+        is_predictable=search.is_predictable,
+        has_coarse_graining=config.model.codec != "identity",
+        has_gain=search.has_gain,
+        keeps_collective_skill=search.is_collective
+        and search.keeps_collective_skill(q, scan.skill_kept),
+        lacks_controls=not can_regress and bool(count or not is_simulated),
+    )
+
+    def is_rejected(case: Evidence) -> bool:
+        return compute_verdict(case, scan, config.constants).name == "not_emergent"
+
+    if is_simulated or not can_regress or q == fold.p or is_rejected(evidence):
+        return evidence
+    evolves = do_offsets_evolve(fitted[q].models[0], data, scan.alpha**2)
+
+    def add_drift_control(keeps_offsets: bool) -> Evidence:
+        source = remove_drift(data, keeps_offsets, is_common=evolves)
+        return replace(evidence, without_drift=controls.measure_without_drift(q, source))
+
+    controlled = add_drift_control(keeps_offsets := data.baselines_confirmed or evolves)
+    if not keeps_offsets and is_rejected(controlled) and not is_rejected(add_drift_control(True)):
+        raise DataError(
+            "The runs have different baselines, and without them the collective gain or ΔJ is too "
+            "small for an emergent verdict. " + BASELINE_ADVICE
+        )
+    return controlled
