@@ -12,6 +12,7 @@ from scipy.signal import butter, lfilter, resample_poly, sosfiltfilt
 from benchmarks.systems import NULL_KINDS, Planted, sample_autoregressive, sample_null
 
 NOISE_KINDS = ("white", "equal_ar", "mixed_ar", "pink", "filtered", "oversampled")
+DRIFT_KINDS = ("decay", "step", "warm_up")
 ARTEFACT_KINDS = (
     *("average_reference", "total", "converted_copy", "shared_white", "shared_fast"),
     *("volume_conduction", "trends", "run_offsets"),
@@ -114,6 +115,29 @@ def create_null(rng: np.random.Generator, kind: str, shape: tuple[int, ...]) -> 
         return own + time * rng.normal(0, 3, p)
     runs = own.reshape(-1, rng.choice([10, 25, 100]), p)
     return runs + rng.normal(0, 1, (len(runs), 1, rng.choice([1, p])))
+
+
+def create_sensor_pairs(rng: np.random.Generator, k: int, run_count: int) -> NDArray:
+    """k slow variables, each seen by two sensors with white noise, in 7,200 frames."""
+    slow = sample_autoregressive(rng, (run_count, 7200 // run_count, k), rng.uniform(0.85, 0.97, k))
+    return slow.repeat(2, -1) + rng.uniform(0.2, 0.8) * rng.standard_normal(
+        (*slow.shape[:2], 2 * k)
+    )
+
+
+def create_drift(
+    rng: np.random.Generator, kind: str, shape: tuple[int, int, int], varies: bool
+) -> NDArray:
+    """Uncoupled channels with one of DRIFT_KINDS. If it `varies`, each run has its own."""
+    run_count, length, p = shape
+    size, time = (run_count if varies else 1, 1, 1), np.linspace(0, 1, length)[:, None]
+    if kind == "step":
+        course = 1.0 * (time > rng.uniform(0.2, 0.8, size))
+    else:
+        course = np.exp(-time / rng.uniform(0.1, 0.6, size) / rng.uniform(0.7, 1.4, p))
+        course = course if kind == "decay" else 1 - course**2
+    amplitude = rng.uniform(2, 10) * rng.uniform(0.5, 1.5, size) * rng.uniform(0.5, 2, p)
+    return sample_autoregressive(rng, shape, 0.5) + amplitude * course
 
 
 def create_lead_field(rng: np.random.Generator, source_count: int, sensor_count: int) -> NDArray:

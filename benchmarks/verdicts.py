@@ -147,18 +147,21 @@ def _initialize_worker(cores: Queue) -> None:
     warnings.simplefilter("ignore", nisrun.DataWarning)
 
 
+def create_pool() -> ProcessPoolExecutor:
+    """One worker for each core."""
+    allowed, cores = os.sched_getaffinity(0), Queue()
+    for core in allowed:
+        cores.put(core)
+    return ProcessPoolExecutor(len(allowed), initializer=_initialize_worker, initargs=(cores,))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES))
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--every", type=int, default=1, help="run only every Nth case")
     args = parser.parse_args()
-    allowed, cores = os.sched_getaffinity(0), Queue()
-    for core in allowed:
-        cores.put(core)
-    with ProcessPoolExecutor(
-        len(allowed), initializer=_initialize_worker, initargs=(cores,)
-    ) as pool:
+    with create_pool() as pool:
         for name in args.suites:
             run_case, count = SUITES[name]
             started, totals = time.perf_counter(), Counter[str]()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from nisrun.core.config import AnalysisConfig
 from nisrun.core.memoization import Memoizing
 from nisrun.core.types import Array
 from nisrun.data.folds import Fold
-from nisrun.models.collective import CollectiveFit, CollectiveProblem, compute_gain
+from nisrun.models.collective import (
+    CollectiveFit,
+    CollectiveProblem,
+    compute_gain,
+    get_noise_basis,
+)
 from nisrun.models.collective_models import compute_macro_products, compute_micro_products
 from nisrun.stats.canonical import compute_information
 from nisrun.training.trainer import Trainer
@@ -17,16 +23,23 @@ from nisrun.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class LinearScale:
-    """One fit for each fold, and its collective gain and J on all validation sets together."""
+    """One fit for each fold, and its collective gain and J on all validation sets together.
+
+    Attributes:
+        j_by_fold: [fold].
+    """
 
     fits: list[CollectiveFit]
     gain: float
     j: float
+    j_by_fold: Array
 
 
-def _pool_j(products: list[Array], dimensions: int) -> float:
-    rank = min(each.shape[1] for each in products)
-    return float(compute_information(np.sum([each[:, :rank] for each in products], 0)) / dimensions)
+def _compute_j(products: list[Array], dimensions: int) -> tuple[float, Array]:
+    """J from the `products` [3, axis] of all folds together, and of each one."""
+    stacked = np.array([each[:, : min(p.shape[1] for p in products)] for each in products])
+    pooled, by_fold = (compute_information(each) / dimensions for each in (stacked.sum(0), stacked))
+    return float(pooled), by_fold
 
 
 class LinearScales(Memoizing):
@@ -48,7 +61,7 @@ class LinearScales(Memoizing):
         return self._fits[q]
 
     def compute_gain(self, fits: list[CollectiveFit]) -> float:
-        """The median fold's error would hide a rare event, so it is that of the mean errors."""
+        """The collective gain of `fits`, from the mean of the folds' validation errors."""
         return compute_gain(*(np.mean([f.error for f in each]) for each in (fits, self._fits[0])))
 
     @cached_property
@@ -61,17 +74,30 @@ class LinearScales(Memoizing):
         return gains
 
     @property
-    def micro_fits(self) -> list[CollectiveFit]:
-        """The micro model is the scale with the most gain, with the channels' own terms."""
+    def best_fits(self) -> list[CollectiveFit]:
+        """Those of the doubling scale with the most gain."""
         return self._fits[max(self.doubling_gains, key=self.doubling_gains.__getitem__)]
 
     @cached_property
     def micro(self) -> LinearScale:
-        fits = self.micro_fits
-        products = self.trainer.map(
-            lambda k: compute_micro_products(self.problems[k], fits[k]), range(len(fits))
-        )
-        return LinearScale(fits, self.compute_gain(fits), _pool_j(products, self.rank))
+        """`best_fits` with the channels' own terms, or plain least squares if that has more J.
+
+        The channels' errors hardly show a precise direction, which a penalty would blur.
+        """
+
+        def fit_least_squares(problem: CollectiveProblem) -> CollectiveFit:
+            return problem.fit_coefficients(get_noise_basis(problem.fold, problem.rank))
+
+        def score_fits(fits: list[CollectiveFit]) -> LinearScale:
+            products = self.trainer.map(
+                lambda k: compute_micro_products(self.problems[k], fits[k]), range(len(fits))
+            )
+            return LinearScale(fits, self.compute_gain(fits), *_compute_j(products, self.rank))
+
+        candidates = self.best_fits, self.trainer.map(fit_least_squares, self.problems)
+        gains = list(map(self.compute_gain, candidates))
+        is_kept = gains[1] >= self.config.scan.skill_kept * gains[0]
+        return max(map(score_fits, candidates[: 1 + is_kept]), key=lambda scale: scale.j)
 
     def fit_scale(self, q: int) -> LinearScale:
         """Of the candidate variables that keep the collective skill, those with the most J.
@@ -87,21 +113,16 @@ class LinearScales(Memoizing):
             lambda k: [starts[k], *self.problems[k].fit_alternatives(starts[k])], indices
         )
         candidates = [list(fits) for fits in zip(*by_fold, strict=True)]
-        gains, micro_gain = (
-            list(map(self.compute_gain, candidates)),
-            self.compute_gain(self.micro_fits),
-        )
-        limit = self.config.scan.skill_kept * micro_gain
-        if max(gains) < limit:
-            limit += max(gains) - micro_gain
-        if micro_gain < self.config.constants.min_collective_gain:
-            limit = -np.inf
+        gains, share = list(map(self.compute_gain, candidates)), self.config.scan.skill_kept
+        best_gain = self.compute_gain(self.best_fits)
+        is_kept = np.array(gains) >= gains[-1]
+        if best_gain >= self.config.constants.min_collective_gain:
+            kept = np.array(gains) / best_gain
+            is_kept &= kept >= (share if kept.max() >= share else kept.max() - (1 - share))
 
         def score_fits(fits: list[CollectiveFit]) -> LinearScale:
             products = list(map(compute_macro_products, self.problems, fits))
-            return LinearScale(fits, self.compute_gain(fits), _pool_j(products, q))
+            return LinearScale(fits, self.compute_gain(fits), *_compute_j(products, q))
 
-        kept = (
-            c for c, gain in zip(candidates, gains, strict=True) if gain >= max(limit, gains[-1])
-        )
-        return max(self.trainer.map(score_fits, kept), key=lambda scale: scale.j)
+        scales = self.trainer.map(score_fits, compress(candidates, is_kept))
+        return max(scales, key=lambda scale: scale.j)

@@ -95,7 +95,7 @@ class ScaleFitter(Memoizing):
             raise DataError(
                 f"q={q} is more than the {linear.rank} independent channels of the data."
             )
-        fits = linear.micro_fits if is_micro else linear.fit_scale(q).fits
+        fits = (linear.micro if is_micro else linear.fit_scale(q)).fits
         create_model = create_micro_model if is_micro else create_macro_model
 
         def create_candidate(index: int) -> Candidate:

@@ -38,35 +38,52 @@ class ScaleSearch(ScaleFitter):
     def keeps_collective_skill(self, q: int, share: float) -> bool:
         return self.fitted[q].gain >= share * self.fitted[self.reference_scale].gain
 
-    def _keeps_skill(self, q: int, share: float) -> bool:
-        """Under the collective constraint, a real gain with the total skill also qualifies."""
+    def _keeps_total_skill(self, q: int, share: float) -> bool:
+        """Under the collective constraint it also takes a real gain, and `scan.skill_kept`."""
         if not self.is_collective:
             return not self.get_skill_kept(q) < share  # the micro model may have none to lose
         has_gain = self.fitted[q].gain >= self.config.constants.min_collective_gain
-        keeps_total = self.get_skill_kept(q) >= self.config.scan.skill_kept
-        return self.keeps_collective_skill(q, share) or (has_gain and keeps_total)
+        return has_gain and self.get_skill_kept(q) >= self.config.scan.skill_kept
+
+    def _list_minimum_scales(self, share: float) -> list[int]:
+        """For each skill that applies, the minimum fitted scale that keeps it, if there is one."""
+        criteria = [self.keeps_collective_skill] * self.is_collective + [self._keeps_total_skill]
+        scales = sorted(q for q in self.fitted if q < self.rank and self.has_gain)
+        minima = (next((q for q in scales if keeps(q, share)), 0) for keeps in criteria)
+        return [q for q in minima if q]
 
     def select_scale(self, share: float) -> int:
-        """The minimum fitted scale that keeps `share` of the skill; p if there is none."""
-        kept = (q for q in self.fitted if q < self.rank and self._keeps_skill(q, share))
-        return min(kept, default=self.p) if self.has_gain else self.p
+        """The minimum scale that keeps `share` of the skill; p if there is none.
+
+        The collective and the total skill may each give one. Then it is the one with more J.
+        """
+        return max(self._list_minimum_scales(share), key=lambda q: self.fitted[q].j, default=self.p)
+
+    def _bisect_scales(self, share: float) -> list[int]:
+        """The midpoint of each unresolved gap below a minimum scale, in whole sites."""
+        sites, midpoints = self.folds[0].site_count, []
+        for scale in self._list_minimum_scales(share) or [self.rank] * self.has_gain:
+            upper, lower = (
+                scale // sites,
+                max((q for q in self.fitted if q < scale), default=0) // sites,
+            )
+            if upper - lower > max(upper // SCALE_RESOLUTION, 1):
+                midpoints.append((lower + upper) // 2 * sites)
+        return midpoints
 
     def search_scales(self, *shares: float) -> None:
         """Fit p, and 1, 2, 4, ... until two keep the skill; then bisect for each of `shares`."""
-        sites, config = self.folds[0].site_count, self.config
+        q, has_codec = self.folds[0].site_count, self.config.model.codec != "identity"
         self.fit_scales([self.p])
-        if config.model.codec == "identity" or config.train.stacked:
-            return self.fit_scales([sites] * (config.model.codec != "identity"))
+        if self.config.train.stacked or not has_codec:
+            self.fit_scales([q] * has_codec)
+            return
         stop = max(self.linear_scales.doubling_gains) + 1 if self.is_collective else self.p
-        q = sites
-        while q < min(stop, self.rank) and q <= 2 * self.select_scale(shares[0]):
+        while q < min(stop, self.rank) and q <= 2 * min(
+            self._list_minimum_scales(shares[0]), default=q
+        ):
             self.fit_scales([q])
             q *= 2
         for share in shares:
-            while self.has_gain:
-                best = min(self.select_scale(share), self.rank) // sites
-                below = max((q // sites for q in self.fitted if q < best * sites), default=0)
-                if best - below <= max(best // SCALE_RESOLUTION, 1):
-                    break
-                self.fit_scales([(below + best) // 2 * sites])
-        return None
+            while midpoints := self._bisect_scales(share):
+                self.fit_scales(midpoints[:1])

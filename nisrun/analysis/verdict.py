@@ -67,25 +67,31 @@ class Verdict(NamedTuple):
 
 
 class _Criterion(NamedTuple):
-    """A quantity that must reach `threshold` and be significant. `label` names it in a reason."""
+    """A quantity that must reach `threshold` and be significant.
+
+    Attributes:
+        label: Its name in a reason.
+        resolution: A value that the fit could have missed, whatever the interval.
+    """
 
     label: str
     estimate: Estimate
     threshold: float
     is_significant: bool
+    resolution: float = -inf
 
     def describe_interval(self, confidence: float) -> str:
         low, high = self.estimate.get_interval(confidence)
         return f"{self.label} is {self.estimate.value:.3f} ({low:.3f} to {high:.3f})"
 
+    def is_excluded(self, confidence: float) -> bool:
+        return max(self.estimate.get_interval(confidence)[1], self.resolution) < self.threshold
+
     def estimate_data_factor(self, confidence: float) -> float:
         """The multiple of the data at which the interval would exclude 0 or the threshold."""
-        value, margin = (
-            self.estimate.value,
-            self.estimate.get_interval(confidence)[1] - self.estimate.value,
-        )
-        distance = max(value, self.threshold - value)
-        return max((margin / distance) ** 2, 2) if distance else inf
+        value, threshold = self.estimate.value, self.threshold + 1e-9
+        margin = self.estimate.get_interval(confidence)[1] - value
+        return max((margin / max(value, threshold - value)) ** 2, self.resolution / threshold, 2)
 
 
 def describe_interval(value: float, low: float, high: float, confidence: float) -> str:
@@ -100,7 +106,9 @@ def _list_criteria(evidence: Evidence, scan: ScanConfig, constants: Constants) -
             label = prefix + "the gain over each channel's own past"
             is_significant = not finding.null_test or finding.null_test.p_value <= scan.alpha
             threshold = constants.min_collective_gain
-            criteria.append(_Criterion(label, finding.gain, threshold, is_significant))
+            # Fitted to noise, a variable loses four times the smallest gain that could be detected.
+            resolution = -finding.gain.value / 4
+            criteria.append(_Criterion(label, finding.gain, threshold, is_significant, resolution))
         if finding and evidence.q < evidence.p:
             is_significant = finding.delta_j.get_interval(scan.confidence)[0] > 0
             criteria.append(
@@ -117,7 +125,7 @@ def find_objection(evidence: Evidence, scan: ScanConfig, constants: Constants) -
     """
     criteria = _list_criteria(evidence, scan, constants)
     for criterion in criteria:
-        if criterion.estimate.get_interval(scan.confidence)[1] < criterion.threshold:
+        if criterion.is_excluded(scan.confidence):
             clause = criterion.describe_interval(scan.confidence)
             return Verdict("not_emergent", f"{clause}, below {criterion.threshold:g}.")
     unmet = [c for c in criteria if c.estimate.value < c.threshold or not c.is_significant]
