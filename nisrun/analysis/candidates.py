@@ -47,7 +47,7 @@ class Candidate:
     @cached_property
     def validation(self) -> Evaluation:
         pairs = self.fold.validation.limit_size(VALIDATION_FRACTION)
-        return Evaluation(self.model, self.fold, pairs)
+        return Evaluation(self.model, self.fold, pairs, self.test)
 
     @cached_property
     def test(self) -> Evaluation:
@@ -56,6 +56,11 @@ class Candidate:
     @cached_property
     def predictor(self) -> Predictor:
         return self.linear_predictor or ModelPredictor.from_model(self.fold, self.model)
+
+    def validate(self, is_collective: bool) -> None:
+        """Compute the validation scores that a search reads."""
+        self.validation.measure_scores(has_terms=False)
+        _ = is_collective and self.validation_errors
 
     def measure_errors(self, pairs: LaggedPairs) -> Array:
         """[2, window], the collective errors on `pairs`: with the model, and of the own past."""

@@ -1,5 +1,6 @@
 """The linear models of every scale at one lag and history, from the folds' lagged moments."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -43,22 +44,41 @@ def _compute_j(products: list[Array], dimensions: int) -> tuple[float, Array]:
 
 
 class LinearScales(Memoizing):
-    """A scale depends on the folds and on q alone, whatever else was fitted."""
+    """A scale depends on the folds and on q alone, whatever else was fitted.
+
+    Each fit is one round of alternating least squares from the largest power of two below its q,
+    which is enough to compare lags. `refine` gives the converged fits.
+    """
 
     def __init__(self, folds: list[Fold], config: AnalysisConfig, trainer: Trainer) -> None:
         self.folds, self.config, self.trainer = folds, config, trainer
-        self.problems = trainer.map(CollectiveProblem.from_fold, folds)
-        self.rank = min(problem.rank for problem in self.problems)
+        self.problems = CollectiveProblem.from_folds(folds, trainer.map)
+        self.rank, self._is_refined = min(problem.rank for problem in self.problems), False
         self._fits = {0: trainer.map(lambda problem: problem.own_fit, self.problems)}
 
-    def _minimize_error(self, q: int) -> list[CollectiveFit]:
-        """The fits with the lowest collective error, from the largest power of two below q."""
+    def refine(self) -> "LinearScales":
+        """The same scales, of which `fit_scale` and `micro` iterate until they converge."""
+        refined = object.__new__(LinearScales)
+        shared = "folds", "config", "trainer", "problems", "rank", "_fits"
+        vars(refined).update({name: vars(self)[name] for name in shared}, _is_refined=True)
+        return refined
+
+    def _map_folds[Item, Output](
+        self, function: Callable[[CollectiveProblem, Item], Output], items: Iterable[Item]
+    ) -> list[Output]:
+        return self.trainer.map(
+            lambda pair: function(*pair), zip(self.problems, items, strict=True)
+        )
+
+    def _start_fits(self, q: int) -> list[CollectiveFit]:
         if q not in self._fits:
-            starts = self._minimize_error((1 << (q - 1).bit_length()) // 2)
-            self._fits[q] = self.trainer.map(
-                lambda k: self.problems[k].fit_scale(q, starts[k]), range(len(starts))
-            )
+            starts = self._start_fits((1 << (q - 1).bit_length()) // 2)
+            self._fits[q] = self._map_folds(lambda problem, fit: problem.update_fit(q, fit), starts)
         return self._fits[q]
+
+    def _minimize_error(self, q: int) -> list[CollectiveFit]:
+        fits = self._start_fits(q)
+        return self._map_folds(CollectiveProblem.refine_fit, fits) if self._is_refined else fits
 
     def compute_gain(self, fits: list[CollectiveFit]) -> float:
         """The collective gain of `fits`, from the mean of the folds' validation errors."""
@@ -70,13 +90,17 @@ class LinearScales(Memoizing):
         gains, q = {0: 0.0}, 0
         while q < self.rank and (len(gains) < 4 or max(gains, key=gains.__getitem__) >= q // 2):
             q = min(max(2 * q, 1), self.rank)
-            gains[q] = self.compute_gain(self._minimize_error(q))
+            gains[q] = self.compute_gain(self._start_fits(q))
         return gains
 
-    @property
+    @cached_property
     def best_fits(self) -> list[CollectiveFit]:
         """Those of the doubling scale with the most gain."""
-        return self._fits[max(self.doubling_gains, key=self.doubling_gains.__getitem__)]
+        return self._minimize_error(max(self.doubling_gains, key=self.doubling_gains.__getitem__))
+
+    @cached_property
+    def _alternative_bases(self) -> list[list[Array]]:
+        return self._map_folds(CollectiveProblem.list_alternative_bases, self.best_fits)
 
     @cached_property
     def micro(self) -> LinearScale:
@@ -89,9 +113,7 @@ class LinearScales(Memoizing):
             return problem.fit_coefficients(get_noise_basis(problem.fold, problem.rank))
 
         def score_fits(fits: list[CollectiveFit]) -> LinearScale:
-            products = self.trainer.map(
-                lambda k: compute_micro_products(self.problems[k], fits[k]), range(len(fits))
-            )
+            products = self._map_folds(compute_micro_products, fits)
             return LinearScale(fits, self.compute_gain(fits), *_compute_j(products, self.rank))
 
         candidates = self.best_fits, self.trainer.map(fit_least_squares, self.problems)
@@ -108,10 +130,16 @@ class LinearScales(Memoizing):
         return self.derive(LinearScales._fit_scale, q)
 
     def _fit_scale(self, q: int) -> LinearScale:
-        starts, indices = self._minimize_error(q), range(len(self.folds))
-        by_fold = self.trainer.map(
-            lambda k: [starts[k], *self.problems[k].fit_alternatives(starts[k])], indices
-        )
+        starts, bases = self._minimize_error(q), self._alternative_bases
+
+        def fit_candidates(problem: CollectiveProblem, index: int) -> list[CollectiveFit]:
+            start = starts[index]
+            return [
+                start,
+                *(problem.fit_coefficients(b[:, :q].copy(), start.ridges) for b in bases[index]),
+            ]
+
+        by_fold = self._map_folds(fit_candidates, range(len(starts)))
         candidates = [list(fits) for fits in zip(*by_fold, strict=True)]
         gains, share = list(map(self.compute_gain, candidates)), self.config.scan.skill_kept
         best_gain = self.compute_gain(self.best_fits)

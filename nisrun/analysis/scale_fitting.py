@@ -60,7 +60,7 @@ class ScaleFitter(Memoizing):
 
     @cached_property
     def linear_scales(self) -> LinearScales:
-        return self._linear_scales or LinearScales(self.folds, self.config, self.trainer)
+        return (self._linear_scales or LinearScales(self.folds, self.config, self.trainer)).refine()
 
     @cached_property
     def rank(self) -> int:
@@ -220,6 +220,11 @@ class ScaleFitter(Memoizing):
                 self.fitted[q] = self._select_model(q)
             else:
                 self.fitted[q] = self._fit_linear(q)
+            if self.config.q == "auto":  # the search reads these, and threads compute them faster
+                self.trainer.map(
+                    partial(Candidate.validate, is_collective=self.is_collective),
+                    self.fitted[q].candidates,
+                )
             results = [c.training for c in self.fitted[q].candidates if c.training]
             for level in results[0].levels[:-1] if results else ():
                 self.fitted.setdefault(level.q, self._create_scale(results, level.q))

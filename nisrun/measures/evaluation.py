@@ -75,11 +75,13 @@ class Evaluation(Memoizing):
 
     Attributes:
         all_pairs: The held-out pairs: the fold's test or validation set.
+        reference: An evaluation of the same model and fold, whose axes this one shares.
     """
 
     model: MacroModel
     fold: Fold
     all_pairs: LaggedPairs
+    reference: "Evaluation | None" = None
 
     @cached_property
     def pairs(self) -> LaggedPairs:
@@ -100,9 +102,9 @@ class Evaluation(Memoizing):
         y, y_next = self._states
         return MacroStates(y[:, 0], y_next, self.model.predict_macro(y))
 
-    def measure_scores(self) -> None:
+    def measure_scores(self, has_terms: bool = True) -> None:
         """Compute the scores that every row has, and then free the states."""
-        _ = self.information, self.terms, self.prediction
+        _ = self.information, has_terms and self.terms, self.prediction
         self.release_states()
 
     def release_states(self) -> None:
@@ -131,6 +133,8 @@ class Evaluation(Memoizing):
 
     @cached_property
     def axes(self) -> CanonicalAxes:
+        if self.reference:
+            return self.reference.axes
         count = max(AXIS_PAIRS, AXIS_PAIRS_PER_DIMENSION * self.model.q)
         y, y_next = compute_macro_states(self.model, self.fold.train.limit_size().subsample(count))
         matrix = fit_canonical_axes(y_next, predicted := self.model.predict_macro(y))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nisrun.core.types import Array
+from nisrun.core.types import Array, MapFunction
 from nisrun.data.folds import Fold
 from nisrun.models.subspace import (
     NULL_VARIANCE,
@@ -21,7 +21,6 @@ from nisrun.models.subspace import (
 )
 
 type Eigenpairs = tuple[Array, Array]  # eigenvalues [k] and eigenvectors [p, k]
-type MapFunction = Callable[..., Iterable[Any]]  # the built-in map, or a parallel one
 
 # Candidate penalties, in units of channels / pairs
 RIDGE_FACTORS = 0, 0.3, 1, 3, 10, 30, 100
