@@ -22,8 +22,7 @@ from benchmarks.accuracy import SEED
 from benchmarks.simulators import run_simulator
 from benchmarks.systems import sample_curved_surface, sample_henon
 from nisrun.analysis.inputs import AnalysisData
-from nisrun.analysis.model_selection import fit_models
-from nisrun.analysis.tasks import create_task
+from nisrun.analysis.scale_fitting import ScaleFitter
 from nisrun.api.request import Request
 from nisrun.training.device import limit_threads
 
@@ -49,13 +48,16 @@ def run_nisrun(train: NDArray, test: NDArray, q: int) -> tuple[float, float]:
 
 
 def run_macro_model(train: NDArray, test: NDArray, q: int, steps: int) -> tuple[float, float]:
-    """The macro model alone, from the array on, with at most `steps` steps."""
+    """The macro model of one fold alone, from the array on, with at most `steps` steps."""
     request = Request.from_arguments(q, "auto", "default", {"train.steps": steps}, {})
     start_time = time.perf_counter()
     data = AnalysisData(request.read_data(train, None))
-    task = create_task(q, data.get_single_fold(request.config), request.config)
+    fitter = ScaleFitter(
+        data.get_folds(request.config)[:1], request.config, request.create_trainer()
+    )
     with limit_threads():
-        (model,) = fit_models([task], request.create_trainer())[task].get_models()
+        fitter.fit_scales([q])
+    (model,) = fitter.fitted[q].models
     seconds = time.perf_counter() - start_time
     return compute_mae(next(model.rollout(split_pairs(test)[0])), test), seconds
 

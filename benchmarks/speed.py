@@ -20,12 +20,15 @@ from benchmarks.baseline import measure_baseline_seconds
 from benchmarks.simulators import load_simulator_config, run_simulator
 from benchmarks.systems import Planted, sample_curved_surface, sample_henon
 from benchmarks.timing import NISRUN, Benchmark, Timing, time_call, time_process
+from nisrun.data.folds import Fold, create_folds
+from nisrun.data.trajectories import Trajectories
 from nisrun.measures.discrete import determinism
+from nisrun.measures.evaluation import Evaluation
 from nisrun.measures.rosas import estimate_criteria
+from nisrun.models.base import MacroModel
 from nisrun.models.derivatives import integrate_gradients
 from nisrun.report.page import write_report
 from nisrun.stats.density import compute_paper_weights, compute_tempered_weights
-from nisrun.stats.effective_information import estimate_information
 
 SEED = 2027  # no setting was chosen on this seed
 SIMULATORS = ("sir", "spring", "markov", "boolean", "boids", "life", "linear")
@@ -117,6 +120,10 @@ def time_models(benchmark: Benchmark) -> None:
         benchmark.print_timing(f"fit(Hénon, q=2, model={model!r})", timing)
 
 
+def _estimate_j(model: MacroModel, fold: Fold) -> float:
+    return Evaluation(model, fold, fold.test).j
+
+
 def time_measures(benchmark: Benchmark) -> None:
     rng = np.random.default_rng(SEED)
     fit = nisrun.fit(sample_henon(np.random.default_rng(SEED), 4000), 2, train="quick")
@@ -125,12 +132,11 @@ def time_measures(benchmark: Benchmark) -> None:
         x, x_next, subset = frames[:-1], frames[1:], slice(2000 * factor)
         y, y_next, model = fit.encode(x), fit.encode(x_next), fit.model
         pairs, matrix = (x, x_next, y, y_next), rng.dirichlet(np.ones(256 * factor), 256 * factor)
+        fold = create_folds(Trajectories.from_equal_lengths(frames[None], fit.channels))[0]
         calls = {
             "encode, 30,000 frames": partial(fit.encode, x),
             "predict 10 steps, 30,000 frames": partial(fit.predict, x, 10),
-            "J, 30,000 pairs": partial(
-                estimate_information, y, y_next, model.step(y), model.compute_step_jacobians
-            ),
+            "J, 6,000 pairs": partial(_estimate_j, model, fold),
             "density weights, 30,000 states": partial(compute_tempered_weights, y, rng),
             "the papers' weights, 30,000 states": partial(compute_paper_weights, y, rng),
             "Ψ Δ Γ Gaussian, 30,000 pairs": partial(estimate_criteria, *pairs, "gaussian"),

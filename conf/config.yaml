@@ -25,7 +25,7 @@ scan:
   surrogates: null  # null: 99 for files, 0 for simulators
   alpha: 0.05  # the largest p-value of an emergent verdict
   confidence: 0.95  # the level of every interval
-  folds: 5  # cross-validation folds; a fit at one q is tested on the first
+  folds: 5  # cross-validation folds of recordings
 
 contrast: null  # the recordings of a second condition, to compare with sim.path
 contrast_paired: auto  # true or false; auto pairs subjects where ids or file names identify them

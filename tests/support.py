@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 
-from nisrun.analysis.dispatch import list_known_tasks, run_analysis
-from nisrun.analysis.model_selection import fit_models
+from nisrun.analysis import tasks
+from nisrun.analysis.dispatch import run_analysis
 from nisrun.data.trajectories import Trajectories
 from nisrun.runner.grid import Grid
 from nisrun.runner.sources import load_source
@@ -26,7 +26,9 @@ def create_job(*overrides):
 def create_tasks(*overrides):
     """The macro and the micro task of a command."""
     job = create_job(*overrides)
-    return list_known_tasks(load_source(job).analysis_data, job)
+    folds = load_source(job).analysis_data.get_folds(job)[:1]
+    scales = tasks.resolve_scale(job, folds[0].p), folds[0].p
+    return [task for q in scales for task in tasks.create_tasks(q, folds, job)]
 
 
 def create_replica(task, stage=1):
@@ -40,7 +42,7 @@ def create_replica(task, stage=1):
 
 def fit_task(task):
     """The model of the task's last level."""
-    return fit_models([task], Trainer())[task].get_models()[-1]
+    return tasks.fit_models([task], Trainer())[task].get_models()[-1]
 
 
 def run_job(*overrides):

@@ -82,15 +82,16 @@ class _Controls:
 def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
     """The evidence for emergence at the fitted scale q.
 
-    A simulator has no drift, and no null test unless `scan.surrogates` asks for one. If the
-    finding rests on offsets between runs, and neither the user nor the runs' dynamics say that
-    those are the state, it raises DataError.
+    A simulator has no null test unless `scan.surrogates` asks for one, and one with its own test
+    trajectories has no drift. If the finding rests on offsets between runs, and neither the user
+    nor the runs' dynamics say that those are the state, it raises DataError.
     """
     config, fold, fitted = search.config, search.folds[0], search.fitted
     scan, data, count = config.scan, fold.train.source, config.scan.surrogates
     if count is None:
         count = 0 if is_simulated else max(config.constants.file_surrogates, scan.min_surrogates)
     controls = _Controls(search, count)
+    is_recording = fold.test.source is data
     can_regress = not fold.lattice and not any(each.is_wide for each in search.folds)
     tested = None
     if can_regress and (count or search.is_collective):
@@ -107,13 +108,13 @@ def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
         has_gain=search.has_gain,
         keeps_collective_skill=search.is_collective
         and search.keeps_collective_skill(q, scan.skill_kept),
-        lacks_controls=not can_regress and bool(count or not is_simulated),
+        lacks_controls=not can_regress and bool(count or is_recording),
     )
 
     def is_rejected(case: Evidence) -> bool:
         return compute_verdict(case, scan, config.constants).name == "not_emergent"
 
-    if is_simulated or not can_regress or q == fold.p or is_rejected(evidence):
+    if not is_recording or not can_regress or q == fold.p or is_rejected(evidence):
         return evidence
     evolves = do_offsets_evolve(fitted[q].models[0], data, scan.alpha**2)
 

@@ -33,7 +33,7 @@ class AnalysisData(Memoizing):
     Attributes:
         test: A simulator's separate test trajectories.
         second: The second condition of a contrast.
-        is_simulated: Whether a simulator made them. They then need no controls.
+        is_simulated: Whether a simulator made them. It sets the default number of surrogates.
         design: The recordings of a study, which `trajectories` holds together.
         row_store: The values of recordings that an interrupted run of this job has finished.
     """

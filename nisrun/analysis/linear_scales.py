@@ -53,7 +53,7 @@ class LinearScales(Memoizing):
     def __init__(self, folds: list[Fold], config: AnalysisConfig, trainer: Trainer) -> None:
         self.folds, self.config, self.trainer = folds, config, trainer
         self.problems = CollectiveProblem.from_folds(folds, trainer.map)
-        self.rank, self._is_refined = min(problem.rank for problem in self.problems), False
+        self.rank, self._is_refined = min(trainer.map(lambda p: p.rank, self.problems)), False
         self._fits = {0: trainer.map(lambda problem: problem.own_fit, self.problems)}
 
     def refine(self) -> "LinearScales":

@@ -122,7 +122,7 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
         result.tables["scale_map"] = _create_scale_map(search, profiles, result.rows[0])
         if evidence.finding.null_test:
             result.arrays["surrogates"] = evidence.finding.null_test.surrogates
-    elif not data.is_simulated:
+    elif not data.test:
         add_control_warning(result, evidence, config)
     if config.window.length:
         is_held_out = bool(data.test) or is_split_by_subject(data.trajectories)

@@ -53,6 +53,8 @@ def _format_cell(group: list[Row], column: Column) -> str:
         return "/".join(dict.fromkeys(values))
     mean = np.mean(values)
     text = format(round(mean) if column.number_format.endswith("d") else mean, column.number_format)
+    if column.name == "delta_j" and len(values) == 1 and not _is_missing(group[0].get("ci_low")):
+        text += f" ({group[0]['ci_low']:.3f} to {group[0]['ci_high']:.3f})"
     if column.shows_spread and len(values) > 1:
         text += f" ± {np.std(values, ddof=1):{column.number_format}}"
     return f"{text}*" if column.is_capped and any(row["at_floor"] == 1 for row in group) else text
@@ -171,11 +173,7 @@ def print_results(output_directory: Path, job_ids: set[str] | None = None) -> No
     if groups := group_by_setting(rows, keys):
         if len(runs) == 1:
             groups.sort(key=lambda group: (group[0].get("condition", ""), group[0]["q"]))
-        searched = [
-            key
-            for key in SEARCHED_KEYS
-            if any(_format_value(g[0].get(key)) not in ("1", MISSING) for g in groups)
-        ]
+        searched = [key for key in SEARCHED_KEYS if not _is_missing(groups[0][0].get(key))]
         labels = [key for key in keys if key in (*varying, "sim", "model", "q")]
         _print_summary(groups, list(dict.fromkeys([*labels, *searched])))
     job_keys = [key for key in varying if key != "q"]
@@ -184,7 +182,9 @@ def print_results(output_directory: Path, job_ids: set[str] | None = None) -> No
     contrast_runs = {row["run"] for row in contrasts}
     tables["conditions"] = [r for r in tables["conditions"] if r["run"] not in contrast_runs]
     if tables["conditions"]:
-        print_message("The values above pool all recordings. Those below are from each recording.")
+        print_message(
+            "The values above pool all recordings. Those below are within each recording."
+        )
     _print_study_tables(tables, [key for key in varying if key != "condition"])
     for row in [each for each in studies if each["run"] not in contrast_runs][:MAX_LINES]:
         print_message(f"{_format_setting(row, job_keys)}Study at q = {row['q']}. {row['reason']}")

@@ -40,7 +40,16 @@ COLUMNS: Registry[Column] = Registry("column")
 _BUILT_IN_NAMES = {  # those of /summary and /recordings that have no `Column`; the others are added
     *("sim", "model", "train", "p", "q", "q_setting", "seed", "sigma", "delta_max", "alpha"),
     *("lag", "history", "status", "error", "seconds", "run", "fitted_model", "parameters"),
-    *("j_paper", "j_paper_micro", "j_validation", "ci_low", "ci_high", "log_loss", "mae_micro"),
+    *(
+        "j_paper",
+        "j_paper_micro",
+        "j_validation",
+        "ci_low",
+        "ci_high",
+        "p_value",
+        "log_loss",
+        "mae_micro",
+    ),
     *("mae_rollout", "rollout_steps", "skill_micro", "rosas_delta", "rosas_gamma"),
     *("skill_kept_validation", "collective_skill_kept_validation"),
     *("path", "subject", "condition", "pairs", "autocorrelation", "standard_error"),

@@ -25,6 +25,7 @@ type Lattice = tuple[int, int] | None
 MAX_CHANNELS = 5000
 MAX_VALUES = 2_000_000_000
 CHUNK_VALUES = 1_000_000
+CACHE_VALUES = 60_000  # in a chunk whose temporary arrays should stay in the cache
 TIME_BLOCKS = 20  # of a recording, where subjects cannot be held out
 MIN_SET_PAIRS = 5  # in each of a fold's training, validation and test sets
 MAX_REPEAT_FRACTION = 0.15  # if more values repeat in the next frame, the loss is the squared error

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nisrun.core.constants import Constants
 from nisrun.core.types import Array, Row
-from nisrun.data.folds import Fold
+from nisrun.data.folds import CACHE_VALUES, Fold
 from nisrun.data.pairs import LaggedPairs
 from nisrun.models.base import MacroModel
 from nisrun.models.collective import CollectiveFit, CollectiveProblem
@@ -120,7 +120,9 @@ class OwnPast:
 def compute_pair_errors(fold: Fold, predictor: Predictor | None, windows: NDArray) -> Array:
     """[n], the weighted squared error of each window's last frame; for None, of the own past."""
     own = fold.derive(OwnPast.from_fold)
-    return np.square((predictor or own.predictor).compute_residuals(windows)) @ own.weights
+    chunks = np.array_split(windows, min(1 + windows.size // (4 * CACHE_VALUES), len(windows)))
+    residuals = map((predictor or own.predictor).compute_residuals, chunks)
+    return np.concatenate([np.square(each) @ own.weights for each in residuals])
 
 
 def create_skill_columns(gain: float, micro_gain: float, constants: Constants) -> Row:

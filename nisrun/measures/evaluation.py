@@ -8,7 +8,7 @@ import numpy as np
 
 from nisrun.core.memoization import Memoizing
 from nisrun.core.types import Array, Indices
-from nisrun.data.folds import Fold
+from nisrun.data.folds import CHUNK_VALUES, Fold
 from nisrun.data.pairs import LaggedPairs, select_evenly
 from nisrun.measures.transitions import InformationTerms, Transitions, count_transitions
 from nisrun.models.base import MacroModel
@@ -30,7 +30,7 @@ from nisrun.stats.effective_information import (
 from nisrun.stats.losses import compute_constant_loss, compute_losses, compute_skill
 
 AXIS_PAIRS, AXIS_PAIRS_PER_DIMENSION = 1000, 50  # the larger count fits the canonical axes
-ROLLOUT_STEPS = 10
+ROLLOUT_STEPS, ROLLOUT_STARTS = 10, 3000
 
 
 class MacroStates(NamedTuple):
@@ -256,8 +256,9 @@ class Evaluation(Memoizing):
         """[step], the MAE at each of ten steps, or of as many as the trajectories allow."""
         pairs = self.all_pairs
         steps = min(ROLLOUT_STEPS, int(pairs.steps_after.max()))
-        count = len(pairs.limit_size(0.1)) // (1 if self.fold.kind == "continuous" else 8)
-        starts = pairs.select(pairs.steps_after >= steps).subsample(max(count, 100))
+        count = min(ROLLOUT_STARTS, CHUNK_VALUES // 4 // self.fold.p)
+        starts = pairs.select(pairs.steps_after >= steps)
+        starts = starts.subsample(count if self.fold.kind == "continuous" else count // 8)
         frames = np.stack([starts.get_frames(-k) for k in range(self.model.history)], axis=1)
         rollout = zip(range(1, steps + 1), self.model.rollout(frames), strict=False)
         return np.array([np.abs(x - starts.get_frames(t)).mean() for t, x in rollout])

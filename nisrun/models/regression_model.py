@@ -10,18 +10,22 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nisrun.core.types import Array
+from nisrun.data.folds import CACHE_VALUES
 from nisrun.models.base import CHUNK_ROWS, MacroModel, StepMode
 from nisrun.models.derivatives import compute_jacobians
 from nisrun.models.low_rank import LowRankMap
 from nisrun.models.radial_basis import RadialBasisNetwork
 
 MIN_PROBABILITY = 1e-3
+MIN_CHUNK_ROWS = 256
 
 ClosedForm = RadialBasisNetwork | LowRankMap
 
 
 def apply_module(module: nn.Module, x: NDArray) -> Array:
     """`module` on the rows of x, in chunks and in the precision of its weights."""
+    if isinstance(module, RadialBasisNetwork) and module.is_linear:
+        return x @ module.matrix.numpy() + module.offset.numpy()
     chunks = np.array_split(x, 1 + len(x) // CHUNK_ROWS)
     with torch.no_grad():
         outputs = [_call_module(module, torch.tensor(chunk)) for chunk in chunks]
@@ -67,7 +71,7 @@ class RegressionModel(MacroModel):
         return sum(parameter.numel() for module in modules for parameter in module.parameters())
 
     def encode(self, x: NDArray) -> Array:
-        chunks = np.array_split(x, 1 + len(x) // (16 * CHUNK_ROWS))
+        chunks = np.array_split(x, 1 + len(x) // max(CACHE_VALUES // self.p, MIN_CHUNK_ROWS))
         return np.vstack([apply_module(self.encoder, self.normalization.apply(c)) for c in chunks])
 
     def decode(self, y: NDArray) -> Array:

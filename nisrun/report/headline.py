@@ -11,6 +11,7 @@ from nisrun.report.formatting import (
     format_number,
     format_p_value,
     format_share,
+    get_measure_label,
 )
 from nisrun.report.measures import format_measure, list_warnings
 from nisrun.report.rows import (
@@ -95,7 +96,7 @@ def _describe_agreement(verdict: Row) -> Fact:
     remark = f"mean canonical correlation between the macro variables of {verdict['folds']} folds"
     if has_value(verdict, "agreement_chance"):
         remark = f"chance level {format_number(verdict['agreement_chance'], '.2f')}; {remark}"
-    return Fact("Agreement between seeds", format_number(verdict["agreement"], ".2f"), remark)
+    return Fact("Agreement between folds", format_number(verdict["agreement"], ".2f"), remark)
 
 
 def _list_scan_facts(record: JobRecord) -> Iterator[Fact]:
@@ -129,17 +130,26 @@ def _list_contrast_facts(record: JobRecord, rows: list[Row]) -> Iterator[Fact]:
         yield Fact(f"ΔJ, {row['condition']} condition", format_measure([row], "delta_j"), remark)
 
 
+def _describe_direction(effect: Row) -> str:
+    higher, lower = (effect["first"], effect["second"])[:: 1 if effect["difference"] > 0 else -1]
+    return f"{get_measure_label(effect['measure'])} is higher in {higher} than in {lower}"
+
+
 def _build_study_headline(record: JobRecord) -> Headline:
     (study,), alpha = record.tables["study"], record.metadata["config"]["scan"]["alpha"]
     tested = [row for row in record.tables.get("effects", []) if has_value(row, "p_adjusted")]
     differs = any(row["p_adjusted"] <= alpha for row in tested)
-    title = "The conditions differ" if differs else "No clear difference"
+    title = "No clear difference"
+    if differs:
+        title = _describe_direction(min(tested, key=lambda row: row["p_adjusted"]))
     counts = (format_count(study[f"{noun}s"], noun) for noun in ("subject", "condition"))
     lag = _describe_lag(study | {"best_lag": study["lag"]})
     facts = [Fact("Recordings", f"{study['recordings']:,}", " in ".join(counts))]
     facts += [_describe_compression(study), lag]
     facts += [
-        _describe_estimate(record, f"ΔJ, {row['condition']}", format_number(row["mean"]), row)
+        _describe_estimate(
+            record, f"ΔJ within, {row['condition']}", format_number(row["mean"]), row
+        )
         for row in record.tables["conditions"][:MAX_CONDITION_FACTS]
         if row["measure"] == "delta_j"
     ]
@@ -155,7 +165,12 @@ def build_headline(record: JobRecord) -> Headline:
     warnings = list_warnings(rows)
     if "contrast" in record.tables:
         contrast, facts = record.tables["contrast"][0], list(_list_contrast_facts(record, rows))
-        title = "The conditions differ" if contrast["differs"] else "No clear difference"
+        higher = "first" if contrast["difference"] > 0 else "second"
+        title = (
+            f"ΔJ is higher in the {higher} condition"
+            if contrast["differs"]
+            else "No clear difference"
+        )
         return Headline(title, "plain", contrast["reason"], facts, warnings)
     if "study" in record.tables:
         return _build_study_headline(record)
@@ -168,5 +183,8 @@ def build_headline(record: JobRecord) -> Headline:
         "emergence. Run with q=auto to search the scales and test the best one."
     )
     facts = [Fact("J, nats per dimension", j, f"micro {j_micro}"), _describe_compression(row)]
+    if has_value(row, "ci_low"):  # earlier releases stored none for a fit
+        facts.insert(0, _describe_estimate(record, "ΔJ, nats per dimension", delta_j, row))
+        facts.append(_describe_lag(row | {"best_lag": row["lag"]}))
     facts += _describe_skills(record)
     return Headline(f"ΔJ = {delta_j} at q = {row['q']}", "plain", reason, facts, warnings)

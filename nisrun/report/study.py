@@ -24,8 +24,9 @@ from nisrun.storage.records import JobRecord
 MAX_ROWS, MAX_DRAWN_SUBJECTS, MAX_MEASURE_CHARTS = 500, 200, 12
 CONTROL_NOTE = (
     "Surrogates keep each channel's spectrum and lose the coupling between channels. An effect "
-    "survives if it is significant, and so is its excess over the surrogates' effect. Uncoupled "
-    "channels then cannot explain it, but coupled channels that only become smoother still can."
+    "survives if it is significant, and so is its excess over the surrogates' effect without each "
+    "run's slow trend. Drift and uncoupled channels then cannot explain it, but coupled channels "
+    "that only become smoother still can."
 )
 PARTIAL_NOTE = (
     "The partial difference has each recording's mean autocorrelation as a further covariate. That "
@@ -112,6 +113,20 @@ def _build_effect_chart(rows: list[Row], confidence: str) -> Chart:
     return render_chart(axes, "Differences in ΔJ")
 
 
+def _build_lag_chart(rows: list[Row], confidence: str) -> Chart:
+    """The effect of one pair of conditions at each lag, from their `rows` of `effects_by_lag`."""
+    lags, *values = np.array(
+        [[row[k] for k in ("lag", "difference", "ci_low", "ci_high")] for row in rows]
+    ).T
+    axes = create_axes("Lag (frames)", "delta_j")
+    axes.fill_between(lags, *values[1:], color=BLUE, alpha=0.2, linewidth=0)
+    axes.plot(lags, values[0], "s-", color=BLUE, label=f"difference, with {confidence} interval")
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(lags, [f"{lag:g}" for lag in lags])
+    draw_reference_line(axes, 0)
+    return render_chart(axes, f"{rows[0]['first']:.20} − {rows[0]['second']:.20}, by lag")
+
+
 def _build_effect_section(record: JobRecord) -> Section:
     rows, config = record.tables["effects"], record.metadata["config"]
     alpha, confidence = config["scan"]["alpha"], format_confidence(config)
@@ -142,6 +157,12 @@ def _build_effect_section(record: JobRecord) -> Section:
     significant = [k for k, row in enumerate(rows) if row["p_adjusted"] <= alpha]
     drawn = [row for row in rows if row["measure"] == "delta_j" and not row["note"]]
     charts = [_build_effect_chart(drawn, confidence)] if 1 < len(drawn) <= 28 else []
+    by_pair = defaultdict(list)
+    for row in record.tables.get("effects_by_lag", []):
+        if row["measure"] == "delta_j" and not row["note"]:
+            by_pair[row["first"], row["second"]].append(row)
+    lag_rows = [own for own in by_pair.values() if len(own) > 1][:MAX_MEASURE_CHARTS]
+    charts += [_build_lag_chart(own, confidence) for own in lag_rows]
     return Section("Effects", "", charts, [Table(header, cells, "", notes, 3, significant)])
 
 
@@ -175,7 +196,9 @@ def _build_subject_section(record: JobRecord) -> Section:
         for subject, rows in list(subjects.items())[:MAX_ROWS]
     ]
     confidence = format_confidence(record.metadata["config"])
-    text = f"Each recording's held-out ΔJ, with the half-width of its {confidence} interval."
+    text = (
+        f"The held-out ΔJ within each recording, with the half-width of its {confidence} interval."
+    )
     table = Table(["Subject", *names], cells, notes=describe_truncation(len(subjects), MAX_ROWS))
     return Section("Subjects", text, tables=[table])
 

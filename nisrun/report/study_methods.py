@@ -95,9 +95,11 @@ def _describe_tests(record: JobRecord, study: Row, config: dict[str, Any]) -> It
     if any(has_value(row, "survives") for row in tested):
         yield (
             "As a control, the same models were evaluated on surrogates that keep each channel's "
-            "own dynamics and remove the coupling between channels, one for each recording and "
-            "division, and the same tests were applied to the data's excess over them."
+            "own dynamics and remove the coupling between channels, one for each recording, "
+            "and the same tests were applied to the data's excess over them."
         )
+    if "effects_by_lag" in record.tables and any(has_value(row, "survives") for row in tested):
+        yield "For that control, monotone and cubic trends were first removed from each run."
     yield "The tests were repeated with the channels' mean autocorrelation as a covariate."
     if "reliability" in record.tables:
         yield "Retest reliability is the one-way intraclass correlation, ICC(1,1)."

@@ -30,7 +30,7 @@ def _build_run_chart(record: JobRecord, change: Row) -> Chart:
     axes.fill_between((start + stop) / 2, low, high, color=BLUE, alpha=0.2, linewidth=0)
     marker, label = "o" if len(shown) < 40 else "", f"window, with its {confidence} interval"
     axes.plot((start + stop) / 2, delta_j, color=BLUE, marker=marker, markersize=2.5, label=label)
-    if change["changed"]:
+    if change["changed"] == 1:
         axes.axvline(change["frame"], color=VERMILION, linestyle="--", label="change")
     return render_chart(axes, _get_run_name(change))
 
@@ -47,11 +47,12 @@ def build_window_section(record: JobRecord) -> Section:
         ]
         for row in changes[:MAX_TABLE_ROWS]
     ]
-    changed = [index for index, row in enumerate(changes) if row["changed"]]
+    changed = [index for index, row in enumerate(changes) if row["changed"] == 1]
+    tested_count = sum(np.isfinite(row["p_value"]) for row in changes)
     text = (
         f"Windows of {record.metadata['config']['window']['length']:,} frames, each run scored "
         f"by one frozen model. A permutation test of blocks finds a change in {len(changed)} of "
-        f"{len(changes)} runs, after Holm's correction."
+        f"the {tested_count} runs that are long enough to test, after Holm's correction."
     )
     header = ["Run", "Best split (frame)", "ΔJ before", "ΔJ after", "p", "p adjusted"]
     table = Table(header, cells, "", describe_truncation(len(changes)), 1, changed)

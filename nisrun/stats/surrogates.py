@@ -53,5 +53,7 @@ def shift_windows(windows: NDArray, parts: Indices | None, rng: np.random.Genera
         parts: [channel], the index of each channel's part; None if each channel is one.
     """
     offsets = draw_by_part(rng.integers(len(windows), size=(int(windows.shape[2]),)), parts)
-    rows = (np.arange(len(windows))[:, None] - offsets) % len(windows)
-    return np.take_along_axis(windows, rows[:, None], axis=0)
+    series = windows.T.copy()
+    for channel, offset in zip(series, offsets, strict=True):
+        channel[:] = np.roll(channel, offset, axis=1)
+    return np.ascontiguousarray(series.T)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from nisrun.core.types import Array
-from nisrun.data.folds import Fold
+from nisrun.data.folds import CACHE_VALUES, Fold
 from nisrun.data.pairs import LaggedPairs
 from nisrun.models.base import MacroModel
 from nisrun.models.network_model import NetworkModel
@@ -103,7 +103,8 @@ def calibrate_rollout(model: MacroModel, fold: Fold) -> MacroModel:
     train = train.select(train.steps_after >= 2)
     if horizon < 2 or len(train) < 10:
         return model
-    validation = validation.select(validation.steps_after >= horizon).subsample(1024)
+    validation = validation.select(validation.steps_after >= horizon)
+    validation = validation.subsample(int(np.clip(CACHE_VALUES // fold.p, 256, 1024)))
     predicted = model.step(model.encode(train.get_frames()), "first")
     target = model.encode(train.get_frames(2))
     candidates: list[MacroModel]

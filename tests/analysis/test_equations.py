@@ -138,7 +138,7 @@ def test_segments_hold_consecutive_frames_and_no_held_out_one(max_frames):
         def encode(self, x):
             return x[:, :1]
 
-    fold = create_folds(create_trajectories(np.tile(np.arange(1000.0)[:, None], 2)), 0, lag=3)[0]
+    fold = create_folds(create_trajectories(np.tile(np.arange(1000.0)[:, None], 2)), lag=3)[0]
     segments = encode_segments(FrameIndex(), [fold.train, fold.validation], max_frames)
     assert 0.9 * min(max_frames, 800) < len(segments.y) <= min(max_frames, 800)
     assert not np.isin(segments.y, np.r_[fold.test.rows, fold.test.rows + 3]).any()

@@ -12,10 +12,10 @@ from benchmarks.systems import (
     sample_curved_surface,
     sample_henon,
 )
-from nisrun.core.constants import DEFAULT_CONSTANTS
 from nisrun.measures.linear_theory import stationary_j
 from nisrun.models.derivatives import integrate_gradients
 from nisrun.runner.sources import load_source
+from nisrun.stats.canonical import NOISE_FLOOR
 from support import create_job, run_job
 
 
@@ -118,4 +118,4 @@ def test_training_stops_once_the_error_is_below_the_cap_of_j():
     result = run_job("noise.sigma=1e-6", "seed=11")
     assert max(row["step"] for row in result.tables["curves"]) < 2000
     assert result.rows[0]["at_floor"]
-    assert result.rows[0]["nmae"] < DEFAULT_CONSTANTS.noise_floor
+    assert result.rows[0]["nmae"] < NOISE_FLOOR

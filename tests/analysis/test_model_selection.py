@@ -9,7 +9,7 @@ from scipy.stats import ttest_rel
 import nisrun
 from benchmarks.simulators import run_simulator
 from benchmarks.systems import Planted, sample_autoregressive, sample_curved_surface, sample_henon
-from nisrun.analysis.model_comparison import has_clear_gain
+from nisrun.analysis.candidates import has_clear_gain
 from nisrun.core.constants import DEFAULT_CONSTANTS
 from support import SMALL, create_job, run_job
 

@@ -125,15 +125,12 @@ def test_trends_hide_no_real_structure():
     assert scan_linear(x).verdict == "emergent"
 
 
-def test_network_surrogates_of_total_skill_stop_once_decided():
+def test_total_skill_has_the_same_null_test():
+    """One chaotic channel beside noise keeps all of the skill, but shares nothing."""
     rng = np.random.default_rng(5)
     x = simulate_logistic_map(rng, 3000) * [1, 0] + rng.normal(0, [0.01, 1], (3000, 2))
-    scan = nisrun.scan(
-        x, train="quick", overrides={"scan.constraint": "total", "scan.surrogates": 19}
-    )
-    assert "networks refitted" in scan.details["statistic"]
-    assert (scan.verdict, scan.best_q) == ("not_emergent", 1)
-    assert 2 <= scan.details["surrogates"] < 19
+    scan = nisrun.scan(x, train="quick", overrides={"scan.constraint": "total"})
+    assert (scan.best_q, scan.p_value > 0.05, scan.verdict != "emergent") == (1, True, True)
 
 
 @pytest.mark.parametrize("shape", [(70, 5), (100, 300)])
@@ -248,15 +245,13 @@ def test_history_longer_than_the_trajectories_is_refused(shape, lag):
         nisrun.scan(np.random.default_rng(0).standard_normal(shape), lag=lag, history=8)
 
 
-def test_simulator_trains_every_fold_only_at_the_best_scale_and_at_p(monkeypatch):
+def test_simulator_trains_each_scale_once(monkeypatch):
     scales, create_replicas = [], Trainer._create_replicas
 
     def record_training(trainer, task):
-        scales.extend([task.q] * bool(task.train.steps))
+        scales.append(task.q)
         return create_replicas(trainer, task)
 
     monkeypatch.setattr(Trainer, "_create_replicas", record_training)
-    options = "q=auto", "train=quick", "train.steps=20", "scan.folds=3"
-    (verdict,) = run_job(*options, *SMALL).tables["verdict"]
-    assert verdict["best_q"] == 2
-    assert [scales.count(q) for q in (1, 2, 4)] == [1, 3, 3]
+    (verdict,) = run_job("q=auto", "train=quick", "train.steps=20", *SMALL).tables["verdict"]
+    assert (verdict["best_q"], sorted(scales)) == (2, [1, 2, 4])

@@ -14,7 +14,7 @@ from nisrun.core.columns import Column
 from nisrun.measures.registry import MEASURES, Measure, MeasureResult, register_measure
 
 LINEAR = {"train.steps": 0}
-FAST = LINEAR | {"study.constants.repeats": 1, "scan.folds": 3}
+FAST = LINEAR | {"scan.folds": 3}
 pytestmark = pytest.mark.filterwarnings("ignore::nisrun.DataWarning")
 
 

@@ -10,14 +10,10 @@ from hypothesis import strategies as st
 
 import nisrun
 from benchmarks.systems import Planted, sample_autoregressive
-from nisrun.core.constants import Constants
-from nisrun.data.folds import create_folds, truncate_subjects
-from nisrun.data.grouping import estimate_leakage
+from nisrun.data.folds import create_folds
 from nisrun.data.trajectories import Trajectories
-from nisrun.stats.surrogates import create_phase_surrogate, create_shift_surrogate
+from nisrun.stats.surrogates import create_phase_surrogate
 from support import create_trajectories
-
-ALWAYS_LEAKING = Constants(max_leakage=0)
 
 
 def create_ragged_data(lengths, subjects=None):
@@ -27,12 +23,10 @@ def create_ragged_data(lengths, subjects=None):
     return Trajectories(frames, np.array(lengths), subjects, names, ("a", "b", "c"))
 
 
-@given(
-    st.lists(st.integers(100, 400), min_size=1, max_size=9), st.integers(1, 3), st.integers(0, 99)
-)
-def test_sets_share_no_frame_and_no_pair_spans_two_trajectories(lengths, lag, seed):
+@given(st.lists(st.integers(100, 400), min_size=1, max_size=9), st.integers(1, 3))
+def test_sets_share_no_frame_and_no_pair_spans_two_trajectories(lengths, lag):
     data, owner = create_ragged_data(lengths), np.repeat(np.arange(len(lengths)), lengths)
-    folds = create_folds(data, seed, lag)
+    folds = create_folds(data, lag)
     for fold in folds:
         sets = fold.train, fold.validation, fold.test
         for pairs in sets:
@@ -41,21 +35,21 @@ def test_sets_share_no_frame_and_no_pair_spans_two_trajectories(lengths, lag, se
         assert all(a.isdisjoint(b) for a, b in combinations(used, 2))
     tested = np.concatenate([fold.test.rows for fold in folds])
     assert len(set(tested)) == len(tested)
-    assert set(tested) == {*folds[0].train.rows, *folds[0].validation.rows, *folds[0].test.rows}
+    assert len(tested) >= sum(lengths) - lag * (len(lengths) + len(folds))
 
 
 @pytest.mark.parametrize("subjects", [[0, 0, 1, 1], [0, 1, 0, 2, 3, 3, 1]])
 def test_a_subject_is_never_both_trained_on_and_tested(subjects):
     data = replace(create_ragged_data([90] * len(subjects), subjects), grouped=True)
     owner = np.repeat(subjects, 90)
-    for fold in create_folds(data, 0):
+    for fold in create_folds(data):
         fitted = {*owner[fold.train.rows], *owner[fold.validation.rows]}
         assert fitted.isdisjoint(owner[fold.test.rows])
 
 
-@given(st.integers(300, 3000), st.integers(0, 99))
-def test_validation_blocks_separate_the_test_blocks_from_training(frame_count, seed):
-    for fold in create_folds(create_ragged_data([frame_count]), seed, constants=ALWAYS_LEAKING):
+@given(st.integers(300, 3000))
+def test_validation_blocks_separate_the_test_blocks_from_training(frame_count):
+    for fold in create_folds(create_ragged_data([frame_count])):
         gap = np.abs(fold.train.rows[:, None] - fold.test.rows[::5]).min()
         assert gap >= 0.035 * frame_count
         assert len(fold.train) > 0.55 * frame_count
@@ -69,30 +63,19 @@ def test_short_recording_of_slow_independent_channels_has_no_delta_j(shape, coef
     samples = (
         sample_autoregressive(np.random.default_rng(k), shape, coefficient) for k in range(5)
     )
-    values = [nisrun.fit(x, 3, seed=seed).delta_j for seed, x in enumerate(samples)]
+    values = [nisrun.fit(x, 3).delta_j for x in samples]
     assert abs(np.mean(values)) < 0.15
 
 
-def test_blocks_without_leakage_are_spread_over_the_recording():
-    x = sample_autoregressive(np.random.default_rng(0), (4000, 10), 0.8)
-    spans = [np.ptp(fold.test.group_ids) for fold in create_folds(create_trajectories(x), 0)]
-    assert np.median(spans) > 8
+@given(st.permutations(range(7)))
+def test_division_of_subjects_ignores_their_order(order):
+    x = sample_autoregressive(np.random.default_rng(0), (7, 60, 3), 0.8)
 
+    def list_sets(subjects):
+        folds = create_folds(create_trajectories(x[subjects]))
+        return [{*subjects[s.group_ids]} for f in folds for s in (f.train, f.validation, f.test)]
 
-@pytest.mark.parametrize("frame_count", [4000, 40_000])
-def test_leakage_equals_that_of_the_true_autocorrelation(frame_count):
-    coefficient, lags = 1 - 100 / frame_count, np.arange(frame_count // 20)
-    x = sample_autoregressive(np.random.default_rng(0), (frame_count, 200), coefficient)
-    expected = 2 * 200 * lags @ coefficient ** (2 * lags) / (len(lags) * frame_count)
-    assert estimate_leakage(x, 20) == pytest.approx(expected, rel=0.7)
-    assert abs(estimate_leakage(np.diff(x, axis=0), 20)) < 0.01 * expected
-
-
-def test_truncation_keeps_each_subjects_first_frames():
-    data = create_ragged_data([5, 7, 4], [0, 1, 0])
-    short = truncate_subjects(data, np.array([6, 0]))
-    assert short.lengths.tolist() == [5, 1]
-    np.testing.assert_array_equal(short.frames, data.frames[[0, 1, 2, 3, 4, 12]])
+    assert list_sets(np.array(order)) == list_sets(np.arange(7))
 
 
 def test_a_phase_surrogate_adds_no_jump_to_a_random_walk():
@@ -104,17 +87,10 @@ def test_a_phase_surrogate_adds_no_jump_to_a_random_walk():
         assert np.abs(after).max() < 5
 
 
-def test_surrogates_break_the_coupling():
+def test_phase_surrogate_breaks_the_coupling_only_between_parts():
     rng = np.random.default_rng(2)
     data = create_trajectories(Planted(rng, 1, 4).sample(rng, 5, 2000))
-    fold = create_folds(data, 0)[0]
-    shifted = create_shift_surrogate(fold, rng)
-
-    def measure_coupling(frames):
-        return np.abs(np.corrcoef(frames.T) - np.eye(4)).max()
-
-    assert measure_coupling(data.frames) > 0.4
-    assert measure_coupling(create_phase_surrogate(data, rng).frames) < 0.1
-    assert measure_coupling(shifted.train.get_frames()) < 0.1
-    observed = set(zip(data.frames[:-1, 2], data.frames[1:, 2], strict=True))
-    assert set(zip(*(shifted.test.get_frames(t)[:, 2] for t in (0, 1)), strict=True)) <= observed
+    surrogate = create_phase_surrogate(replace(data, parts=np.array([0, 0, 1, 1])), rng)
+    before, after = (np.corrcoef(each.frames.T) for each in (data, surrogate))
+    assert np.abs(before[:2, 2:]).max() > 0.3 > 0.1 > np.abs(after[:2, 2:]).max()
+    assert (after[0, 1], after[2, 3]) == pytest.approx((before[0, 1], before[2, 3]), abs=0.02)

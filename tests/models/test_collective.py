@@ -13,10 +13,17 @@ from benchmarks.recordings import create_planted
 from benchmarks.systems import sample_autoregressive
 from nisrun.data.folds import create_folds
 from nisrun.measures.collective_skill import LinearPredictor, ModelPredictor, get_windows
+from nisrun.measures.evaluation import Evaluation
 from nisrun.models.collective import CollectiveProblem
-from nisrun.models.collective_models import create_macro_model, create_micro_model
+from nisrun.models.collective_models import (
+    compute_macro_products,
+    compute_micro_products,
+    create_macro_model,
+    create_micro_model,
+)
+from nisrun.models.lagged_moments import compute_moments
 from nisrun.models.low_rank import LowRankMap
-from nisrun.stats.effective_information import estimate_information
+from nisrun.stats.canonical import compute_information
 from nisrun.stats.losses import compute_channel_errors
 from nisrun.stats.surrogates import shift_windows
 from support import create_trajectories
@@ -25,8 +32,8 @@ from support import create_trajectories
 def create_problem(seed, lag, history, parts):
     rng = np.random.default_rng(seed)
     x = sample_autoregressive(rng, (6, 150, 6), 0.8) @ rng.standard_normal((6, 6)) + 5
-    fold = create_folds(replace(create_trajectories(x), parts=np.array(parts)), 0)[0]
-    return CollectiveProblem.from_fold(fold.rescale(lag, history))
+    fold = create_folds(replace(create_trajectories(x), parts=np.array(parts)))[0]
+    return CollectiveProblem.from_folds([fold.rescale(lag, history)])[0]
 
 
 def fit_least_squares(regressors, target):
@@ -41,7 +48,7 @@ PARTS = st.sampled_from([(0, 1, 2, 3, 4, 5), (0, 0, 1, 2, 1, 1)])
 def test_coefficients_equal_least_squares_for_each_channel(seed, lag, history, parts):
     problem = create_problem(seed, lag, history, parts)
     fold, basis = problem.fold, np.random.default_rng(seed).standard_normal((6, 2))
-    fit, windows = problem.fit_coefficients(basis), get_windows(fold, fold.train, 10**9)
+    fit, windows = problem.fit_coefficients(basis), get_windows(fold, fold.train)
     z, n = fold.normalization.apply(windows), len(windows)
     own = [z[:, 1:, np.equal(parts, part)].reshape(n, -1) for part in parts]
     shared = (z[:, 1:] @ basis).reshape(n, -1)
@@ -56,9 +63,7 @@ def test_coefficients_equal_least_squares_for_each_channel(seed, lag, history, p
     )
     own_residuals = ModelPredictor.from_model(fold, None).compute_residuals(windows)
     np.testing.assert_allclose(own_residuals.var(0), problem.own_errors, rtol=1e-5)
-    held_out = LinearPredictor(problem, fit).compute_residuals(
-        get_windows(fold, fold.validation, 10**9)
-    )
+    held_out = LinearPredictor(problem, fit).compute_residuals(get_windows(fold, fold.validation))
     assert fit.error == pytest.approx(np.square(held_out).mean(0) @ problem.weights)
 
     predicted = next(create_micro_model(problem, fit).rollout(windows[:, 1:]))
@@ -72,9 +77,10 @@ def test_coefficients_equal_least_squares_for_each_channel(seed, lag, history, p
 
 def test_basis_spans_planted_variables_despite_channel_memory():
     recording = create_planted(np.random.default_rng(0), "mixed_ar", 2, (20_000, 20))
-    problem = CollectiveProblem.from_fold(create_folds(create_trajectories(recording.frames), 0)[0])
+    problem = CollectiveProblem.from_folds(create_folds(create_trajectories(recording.frames)))[0]
     basis = (
-        problem.fit_scale(2, problem.own_fit, 6).basis / problem.fold.normalization.scale[:, None]
+        problem.refine_fit(problem.update_fit(2, problem.own_fit)).basis
+        / problem.fold.normalization.scale[:, None]
     )
     assert np.cos(subspace_angles(basis, recording.system.mixing.T)).min() > 0.98
 
@@ -82,8 +88,8 @@ def test_basis_spans_planted_variables_despite_channel_memory():
 @given(lag=st.integers(1, 5), history=st.integers(1, 4))
 def test_windows_of_different_sets_share_no_frame(lag, history):
     x = np.arange(2000.0)[:, None] * [1, -1]
-    fold = create_folds(create_trajectories(x), 0)[0].rescale(lag, history)
-    frames = [get_windows(fold, s, 10**9)[..., 0] for s in (fold.train, fold.validation, fold.test)]
+    fold = create_folds(create_trajectories(x))[0].rescale(lag, history)
+    frames = [get_windows(fold, s)[..., 0] for s in (fold.train, fold.validation, fold.test)]
     assert all((np.diff(each, axis=1) == -lag).all() for each in frames)
     assert len(np.unique(np.concatenate(frames))) == sum(len(np.unique(each)) for each in frames)
 
@@ -99,7 +105,7 @@ def test_shifted_windows_keep_each_part_and_break_the_coupling():
 def test_count_loss_is_poisson_deviance():
     rng = np.random.default_rng(0)
     counts, rates = rng.poisson(2, (500, 3)).astype(float), rng.uniform(0.5, 4, (500, 3))
-    fold = create_folds(create_trajectories(counts), 0)[0]
+    fold = create_folds(create_trajectories(counts))[0]
     deviance = 2 * (poisson.logpmf(counts, counts) - poisson.logpmf(counts, rates))
     mean, scale = fold.normalization
     np.testing.assert_allclose(
@@ -120,10 +126,29 @@ def test_low_rank_logdet_equals_that_of_the_full_matrix():
     )
 
 
-def test_j_in_chunks_equals_j_in_one_block_matrix(monkeypatch):
-    x = sample_autoregressive(np.random.default_rng(0), (81, 700), 0.5)
-    chunked = estimate_information(x[:-1], x[1:], 0.5 * x[:-1], None)
-    monkeypatch.setattr("nisrun.stats.effective_information.MIN_CHUNK_SIZE", 10**6)
-    whole = estimate_information(x[:-1], x[1:], 0.5 * x[:-1], None)
-    assert chunked.j == pytest.approx(whole.j, abs=1e-3)
-    np.testing.assert_allclose(chunked.influence, whole.influence, atol=1e-2)
+@given(history=st.integers(1, 3), is_repeated=st.booleans())
+def test_shared_moments_equal_those_of_each_set(history, is_repeated):
+    x = sample_autoregressive(np.random.default_rng(0), (400, 3), 0.8) * [1, 10, 100] + 50
+    folds = [fold.rescale(2, history) for fold in create_folds(create_trajectories(x))]
+    if is_repeated:
+        folds = [replace(f, train=f.train.select(np.r_[0:50, 0 : len(f.train)])) for f in folds]
+    for fold, moments in zip(folds, compute_moments(folds), strict=True):
+        train, validation = (
+            fold.normalization.apply(get_windows(fold, s)) for s in (fold.train, fold.validation)
+        )
+        for windows, actual in zip((train, validation), moments, strict=True):
+            centered = windows - train.mean(0)
+            expected = np.einsum("nai,nbj->aibj", centered, centered) / len(windows)
+            np.testing.assert_allclose(actual.blocks, expected, atol=1e-10)
+            np.testing.assert_allclose(actual.mean + actual.offset, windows.mean(0), atol=1e-10)
+
+
+def test_j_from_moments_equals_j_from_samples():
+    problem = create_problem(0, 1, 2, range(6))
+    fit, fold = problem.update_fit(2, problem.own_fit), problem.fold
+    for create_model, compute_products, q in (
+        (create_macro_model, compute_macro_products, 2),
+        (create_micro_model, compute_micro_products, 6),
+    ):
+        expected = Evaluation(create_model(problem, fit), fold, fold.validation).j
+        assert compute_information(compute_products(problem, fit)) / q == pytest.approx(expected)

@@ -25,7 +25,7 @@ def create_random_task(p, q, train):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((400, p)).cumsum(0) + 3 * rng.standard_normal((400, p))
     config = load_analysis_config("nisplus", train, {"train.hidden": 8, "train.stacked": False})
-    return Task(create_folds(create_trajectories(x), 0)[0], q, 0, config.model, config.train)
+    return Task(create_folds(create_trajectories(x))[0], q, 0, config.model, config.train)
 
 
 @given(p=st.integers(2, 9), share=st.floats(0, 1), train=st.sampled_from(["default", "paper"]))

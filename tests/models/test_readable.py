@@ -30,7 +30,7 @@ def sample_sensors(seed, offsets=0.0):
 def fit_planted(**keys):
     rng = np.random.default_rng(0)
     x = Planted(rng, 3, 10).sample(rng, 2000)
-    return nisrun.fit(x, 3, overrides=LINEAR, **keys), create_folds(create_trajectories(x), 0)[0]
+    return nisrun.fit(x, 3, overrides=LINEAR, **keys), create_folds(create_trajectories(x))[0]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -92,7 +92,7 @@ FITS = {
 def test_measures_predictions_and_jacobians_are_consistent_with_base_model(name, tmp_path):
     x = sample_henon(np.random.default_rng(0), 1000) + 3
     fit = nisrun.fit(x, 2, **FITS[name])
-    model, fold = fit.model, create_folds(create_trajectories(x), 0)[0].rescale(1, fit.history)
+    model, fold = fit.model, create_folds(create_trajectories(x))[0].rescale(1, fit.history)
     actual, expected = (Evaluation(each, fold, fold.test) for each in (model, model.base))
     assert actual.information.j == pytest.approx(expected.information.j, abs=1e-5)
     assert actual.prediction == pytest.approx(expected.prediction, abs=1e-5)

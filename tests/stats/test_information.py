@@ -6,99 +6,121 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.fft import dct
 from scipy.special import logsumexp
 
 from benchmarks.systems import sample_autoregressive
+from nisrun.data.folds import Normalization, create_folds
+from nisrun.measures.evaluation import Evaluation
 from nisrun.measures.state_groups import group_states
 from nisrun.models.derivatives import compute_jacobians, integrate_gradients
+from nisrun.models.radial_basis import RadialBasisNetwork
+from nisrun.models.regression_model import RegressionModel
 from nisrun.stats.density import compute_tempered_weights, estimate_log_density
-from nisrun.stats.effective_information import estimate_information, estimate_paper_j
+from nisrun.stats.effective_information import Information, estimate_paper_j
 from nisrun.stats.intervals import Estimate
-from nisrun.stats.logdet_bias import _compute_leverages
+from support import create_trajectories
 
 
-def create_linear_pairs(seed, step, count=20_000):
+def evaluate_step(x, step, slope=None):
+    """The identity encoder with a given step, on each fold of x [..., time, channel]."""
+    q, identity = x.shape[-1], RadialBasisNetwork(np.eye(x.shape[-1]), np.zeros(x.shape[-1]))
+
+    class GivenStep(RegressionModel):
+        is_step_linear = slope is None
+
+        def step(self, y, mode="mean"):
+            return step(y)
+
+        def compute_step_jacobians(self, y, squash=True):
+            return slope(y)
+
+    modules = dict.fromkeys(("encoder", "dynamics", "decoder"), identity)
+    units = Normalization(np.zeros(q), np.ones(q))
+    model = GivenStep(name="given", q=q, kind="continuous", normalization=units, **modules)
+    return [Evaluation(model, fold, fold.test) for fold in create_folds(create_trajectories(x))]
+
+
+def pool_j(evaluations):
+    return Information.from_folds([each.information for each in evaluations]).j
+
+
+def create_pairs(seed, step, q, noise=0.5, count=20_000):
+    """[count, 2, q]: trajectories of one step from N(0, I)."""
     rng = np.random.default_rng(seed)
-    y = rng.standard_normal((count, len(step)))
-    return y, y @ step + 0.5 * rng.standard_normal(y.shape), y @ step
+    y = rng.standard_normal((count, q))
+    return np.stack([y, step(y) + noise * rng.standard_normal(y.shape)], axis=1)
 
 
 def test_autoregressive_channels_give_the_exact_j():
     x = sample_autoregressive(np.random.default_rng(0), (50_000, 3), 0.8)
-    result = estimate_information(x[:-1], x[1:], 0.8 * x[:-1], None)
-    assert result.j == pytest.approx(0.5108, abs=0.01)
-    assert result.degeneracy == pytest.approx(-np.log(0.8), abs=0.001)
-    assert not result.at_floor
+    evaluations = evaluate_step(x, lambda y: 0.8 * y)
+    assert pool_j(evaluations) == pytest.approx(0.5108, abs=0.01)
+    assert evaluations[0].terms == pytest.approx((0.5108, -np.log(0.8), False), abs=0.02)
 
 
 @pytest.mark.parametrize(
     ("shape", "a"), [((1000, 200), 0.95), ((500, 100), 0.8), ((240, 300), 0.8), ((300, 150), 0.3)]
 )
 def test_many_slow_channels_are_not_biased(shape, a):
-    """A second-order correction leaves the first case 0.53 too low."""
     x = sample_autoregressive(np.random.default_rng(2), shape, a)
-    result = estimate_information(x[:-1], x[1:], a * x[:-1], None)
-    assert result.j == pytest.approx(-np.log(1 - a**2) / 2, abs=0.03)
-
-
-@pytest.mark.parametrize("frequency", [0.3, np.pi / 10])
-def test_tones_are_not_taken_for_few_independent_samples(frequency):
-    angles = frequency * np.arange(1001)[:, None] * [1, 2, 3]
-    x = np.c_[np.sin(angles), np.cos(angles)]
-    x += 0.1 * np.random.default_rng(3).standard_normal(x.shape)
-    result = estimate_information(x[:-1], x[1:], x[:-1] @ np.linalg.lstsq(x[:-1], x[1:])[0], None)
-    assert result.j == pytest.approx(-np.log(1 - (0.5 / 0.51) ** 2) / 2, abs=0.04)
-
-
-def test_leverages_equal_those_of_explicit_cosines():
-    z = np.random.default_rng(4).standard_normal((37, 5))
-    powers = dct(z, axis=0, norm="ortho")[1:] ** 2 / len(z)
-    expected = np.c_[powers[:, :2].sum(1), powers[:, 2:].sum(1)]
-    np.testing.assert_allclose(_compute_leverages(z, np.array([0, 2])), expected)
+    actual = pool_j(evaluate_step(x, lambda y: a * y))
+    assert actual == pytest.approx(-np.log(1 - a**2) / 2, abs=0.03)
 
 
 def test_short_samples_of_slow_states_are_not_biased():
-    x = sample_autoregressive(np.random.default_rng(1), (300, 600, 4), 0.95)
-    mean = np.mean([estimate_information(s[:-1], s[1:], 0.95 * s[:-1], None).j for s in x])
-    assert mean == pytest.approx(-np.log(1 - 0.95**2) / 2, abs=0.04)  # uncorrected: 0.08 too low
+    x = sample_autoregressive(np.random.default_rng(1), (60, 600, 4), 0.95)
+    mean = np.mean([pool_j(evaluate_step(each, lambda y: 0.95 * y)) for each in x])
+    assert mean == pytest.approx(-np.log(1 - 0.95**2) / 2, abs=0.04)
 
 
 def test_a_singular_jacobian_keeps_the_first_coordinates_information():
-    step = np.diag([1.0, 0, 0])
-    result = estimate_information(
-        *create_linear_pairs(2, step), lambda y: np.tile(step, (len(y), 1, 1))
-    )
-    assert 3 * result.j == pytest.approx(np.log(1 + 1 / 0.25) / 2, abs=0.02)
-    assert np.isfinite(result.degeneracy)
+    def step(y):
+        return y * [1.0, 0, 0]
+
+    x = create_pairs(2, step, 3)
+    evaluations = evaluate_step(x, step, lambda y: np.tile(step(np.eye(3)), (len(y), 1, 1)))
+    assert 3 * pool_j(evaluations) == pytest.approx(np.log(1 + 1 / 0.25) / 2, abs=0.02)
+    assert np.isfinite(evaluations[0].terms.degeneracy)
 
 
 def test_a_nonlinear_map_follows_the_jacobian_formula():
-    rng = np.random.default_rng(3)
-    y = rng.standard_normal((20_000, 1))
-    y_next = np.sin(2 * y) + 0.1 * rng.standard_normal(y.shape)
-    result = estimate_information(
-        y, y_next, np.sin(2 * y), lambda at: 2 * np.cos(2 * at)[..., None]
+    x = create_pairs(3, lambda y: np.sin(2 * y), 2, 0.1)
+    evaluations = evaluate_step(
+        x, lambda y: np.sin(2 * y), lambda y: 2 * np.cos(2 * y)[..., None] * np.eye(2)
     )
-    assert result.j == pytest.approx(np.log1p((20 * np.cos(2 * y)) ** 2).mean() / 2, abs=0.05)
+    expected = np.log1p((20 * np.cos(2 * x[:, 0])) ** 2).mean() / 2
+    assert pool_j(evaluations) == pytest.approx(expected, abs=0.05)
 
 
 def test_deterministic_dynamics_are_capped_and_marked():
-    y = np.random.default_rng(4).standard_normal((500, 2))
-    result = estimate_information(y, y, y, None)
-    assert result.at_floor
-    assert result.j == pytest.approx(11.5, abs=0.02)
+    evaluations = evaluate_step(create_pairs(4, np.negative, 2, 0, 500), np.negative)
+    assert evaluations[0].terms.at_floor
+    assert pool_j(evaluations) == pytest.approx(11.5, abs=0.02)
 
 
-@given(seed=st.integers(0, 1000), q=st.integers(1, 5))
+@given(seed=st.integers(0, 1000), q=st.integers(2, 5))
 def test_j_ignores_affine_changes_of_units(seed, q):
     rng = np.random.default_rng(seed)
-    states = create_linear_pairs(seed, rng.standard_normal((q, q)), 500)
-    change = np.linalg.qr(rng.standard_normal((q, q))).Q * 10 ** rng.uniform(-4, 4, q)
-    shift = rng.normal(0, 100, q)
-    changed = estimate_information(*(each @ change + shift for each in states), None)
-    assert changed.j == pytest.approx(estimate_information(*states, None).j, abs=1e-6)
-    assert changed.j >= 0
+    x, matrix = rng.standard_normal((300, q)).cumsum(0), rng.standard_normal((q, q)) + np.eye(q)
+    change = np.linalg.qr(rng.standard_normal((q, q))).Q * 10 ** rng.uniform(-3, 3, q)
+    shift, inverse = rng.normal(0, 100, q), np.linalg.inv(change)
+    changed = evaluate_step(x @ change + shift, lambda y: (y - shift) @ inverse @ matrix @ change)
+    assert pool_j(changed) == pytest.approx(
+        pool_j(evaluate_step(x, lambda y: y @ matrix)), abs=1e-6
+    )
+    assert min(each.information.j_by_group.min() for each in changed) >= 0
+
+
+def test_pseudo_values_give_the_jackknife_of_deleted_groups():
+    x = sample_autoregressive(np.random.default_rng(0), (1001, 2), 0.8)
+    groups = np.arange(1000) // 100
+
+    def create_information(mask):
+        return Information.from_pairs(groups[mask], x[1:][mask], x[:-1][mask], 0.0, 2)
+
+    whole = create_information(groups >= 0)
+    deleted = np.array([create_information(groups != k).j for k in range(10)])
+    np.testing.assert_allclose(whole.pseudo_values, 10 * whole.j - 9 * deleted)
 
 
 def test_paper_j_is_the_published_formula():

@@ -19,7 +19,7 @@ from support import create_trajectories, fit_task
 def fit_linear_model(x):
     config, fold = (
         load_analysis_config("nis", "default", {}),
-        create_folds(create_trajectories(x), 0)[0],
+        create_folds(create_trajectories(x))[0],
     )
     task = Task(fold, 1, 0, config.model, config.train).replace_with_linear_model()
     return fit_task(task), fold

@@ -133,7 +133,7 @@ def test_loss_equals_numpy_reference(option, stage):
 
 def test_count_loss_equals_that_of_the_measures():
     counts = np.random.default_rng(0).poisson([0.3, 2, 5], (600, 3)).astype(float)
-    fold = create_folds(create_trajectories(counts), 0)[0]
+    fold = create_folds(create_trajectories(counts))[0]
     config = load_analysis_config("nis", "quick", {})
     task = Task(fold, 2, 0, config.model, config.train)
     model = fit_task(task.replace_with_linear_model())
