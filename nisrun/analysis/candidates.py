@@ -1,5 +1,6 @@
 """The fitted models of one scale, their validation scores, and the rule that compares two kinds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,7 +25,7 @@ from nisrun.training.results import TrainingResult
 
 VALIDATION_FRACTION = 0.25  # of an estimate's budget of pairs, in each fold
 J_TOLERANCE = 0.03  # nats; a model that loses more J must have the linear micro model's skill
-MIN_UNFOLDING_GAIN = 0.1  # in total error, of a model that ties the linear one's collective error
+MIN_UNFOLDING_GAIN = 0.1  # the relative fall in total error that shows a curved state
 
 
 def _compute_own_errors(fold: Fold, pairs: LaggedPairs) -> Array:
@@ -118,30 +119,47 @@ def has_clear_gain(old_errors: Array, new_errors: Array, constants: Constants) -
     return bool(gains.mean() >= max(margin, constants.min_error_gain * old_errors.mean(), 1e-30))
 
 
-def is_preferred(new: FittedScale, old: FittedScale, is_collective: bool, min_skill: float) -> bool:
+def _lowers_total_error(new: FittedScale, old: FittedScale, margin: float) -> bool:
+    new_losses, old_losses = (
+        np.concatenate([c.validation.losses for c in scale.candidates[: len(new.candidates)]])
+        for scale in (new, old)
+    )
+    return has_clear_gain((1 - margin) * old_losses, new_losses, new.candidates[0].fold.constants)
+
+
+def is_preferred(
+    new: FittedScale,
+    old: FittedScale,
+    min_skill: float,
+    fit_total_linear: Callable[[], FittedScale] | None = None,
+) -> bool:
     """Whether `new` replaces the simpler `old`, on the folds that `new` has.
 
-    It must predict clearly better. The collective error decides first, if `is_collective`. If that
-    is a tie, the total error decides. A gain in it does not count for a model that loses J and has
-    less skill than `min_skill`: that is a macro space folded through the data.
+    It must lower the total error clearly. That does not count for a model that loses J and has less
+    skill than `min_skill`: that is a macro space folded through the data.
+
+    Args:
+        fit_total_linear: Given under the collective constraint, where a clearly lower collective
+            error also suffices. To replace linear variables by its total error, `new` must then
+            beat this model too, by MIN_UNFOLDING_GAIN: it may only have found a slow channel.
     """
     old = FittedScale(old.candidates[: len(new.candidates)])
-    constants, margin = old.candidates[0].fold.constants, 0.0
-    if is_collective:
+    constants = old.candidates[0].fold.constants
+    if fit_total_linear:
         new_errors, old_errors = (
             np.sqrt(np.concatenate([c.validation_errors[0] for c in scale.candidates]))
             for scale in (new, old)
         )
         if new.gain > old.gain and has_clear_gain(old_errors, new_errors, constants):
             return True
-        is_worse = has_clear_gain(new_errors, old_errors, constants)
-        if is_worse or new.gain < constants.min_collective_gain:
+        if not old.models[0].is_linear:
+            if has_clear_gain(new_errors, old_errors, constants):
+                return False
+        elif not (
+            _lowers_total_error(new, old, MIN_UNFOLDING_GAIN)
+            and _lowers_total_error(new, fit_total_linear(), MIN_UNFOLDING_GAIN)
+        ):
             return False
-        # A nonlinear encoder may only have found one slow channel, which gains little.
-        margin = MIN_UNFOLDING_GAIN * old.models[0].is_linear
-    new_losses, old_losses = (
-        np.concatenate([c.validation.losses for c in scale.candidates]) for scale in (new, old)
-    )
-    if not has_clear_gain((1 - margin) * old_losses, new_losses, constants):
+    if not _lowers_total_error(new, old, 0):
         return False
     return new.skill >= min_skill or new.j >= old.j - J_TOLERANCE

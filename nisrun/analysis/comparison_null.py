@@ -16,7 +16,12 @@ from nisrun.data.folds import StateKind
 from nisrun.data.pairs import LaggedPairs, create_pairs
 from nisrun.data.trajectories import Trajectories
 from nisrun.measures.registry import Alternative
-from nisrun.stats.surrogates import create_phase_surrogate, draw_by_part, shift_windows
+from nisrun.stats.surrogates import (
+    create_phase_surrogate,
+    draw_by_part,
+    draw_offsets,
+    shift_windows,
+)
 
 MAX_SMOOTHING = 0.25  # beyond this, the filter reverses the sign of the highest frequency
 BISECTION_STEPS = 40
@@ -171,7 +176,9 @@ def _shift_groups(frames: NDArray, pairs: LaggedPairs, rng: np.random.Generator)
     if len(starts) ** 2 > len(frames):
         starts = starts[:1]
     blocks = np.split(frames, starts[1:])
-    return np.concatenate([shift_windows(block, pairs.source.parts, rng) for block in blocks])
+    return np.concatenate(
+        [shift_windows(b, draw_offsets(b.shape, pairs.source.parts, rng)) for b in blocks]
+    )
 
 
 def compute_p_value(

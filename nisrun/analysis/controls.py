@@ -8,15 +8,16 @@ from nisrun.analysis.candidates import Candidate, FittedScale
 from nisrun.analysis.diagnostics import do_offsets_evolve
 from nisrun.analysis.drift import remove_drift
 from nisrun.analysis.search import ScaleSearch
-from nisrun.analysis.verdict import Evidence, Finding, NullTest, compute_verdict
+from nisrun.analysis.verdict import Evidence, Finding, NullTest, find_objection
 from nisrun.core.errors import DataError
+from nisrun.core.types import Array
 from nisrun.data.trajectories import Trajectories
-from nisrun.measures.collective_skill import compute_pair_errors, get_windows
+from nisrun.measures.collective_skill import OwnPast, get_windows
 from nisrun.models.collective import compute_gain
 from nisrun.preprocessing.baselines import BASELINE_ADVICE
 from nisrun.stats.effective_information import estimate_delta_j
 from nisrun.stats.intervals import Estimate
-from nisrun.stats.surrogates import shift_windows
+from nisrun.stats.surrogates import draw_offsets, shift_windows
 
 GAIN_BLOCKS = 20  # of consecutive test pairs, which count as independent
 
@@ -26,11 +27,19 @@ class _Controls:
     search: ScaleSearch
     surrogate_count: int
 
-    def _measure_uncoupled_error(self, candidate: Candidate) -> float:
-        """The mean collective error with each part's test windows moved by its own offset."""
-        fold, rng = candidate.fold, np.random.default_rng(5)
-        windows = shift_windows(get_windows(fold, fold.test), fold.train.source.parts, rng)
-        return float(compute_pair_errors(fold, candidate.predictor, windows).mean())
+    def _measure_uncoupled_errors(self, candidate: Candidate) -> Array:
+        """[window], the test errors with each part shifted in time against the others.
+
+        A linear model has no dynamics of a channel to add to its own past, so it gets those errors.
+        """
+        if candidate.model.is_linear:
+            return candidate.test_errors[1]
+        fold, windows = candidate.fold, get_windows(candidate.fold, candidate.fold.test)
+        offsets = draw_offsets(windows.shape, fold.train.source.parts, np.random.default_rng(5))
+        residuals = candidate.predictor.compute_residuals(shift_windows(windows, offsets))
+        return (
+            np.square(shift_windows(residuals, -offsets)) @ fold.derive(OwnPast.from_fold).weights
+        )
 
     def _test_gain(self, scale: FittedScale) -> tuple[Estimate, NullTest | None]:
         """The collective gain on all test pairs, and its test against a gain of 0.
@@ -41,14 +50,10 @@ class _Controls:
         """
         trainer, candidates = self.search.trainer, scale.candidates
         errors, own_errors = np.hstack(trainer.map(lambda c: c.test_errors, candidates))
-        uncoupled_error = np.average(
-            trainer.map(self._measure_uncoupled_error, candidates),
-            weights=[c.test_errors.shape[1] for c in candidates],
-        )
-        own_error = own_errors.mean()
-        baseline = max(compute_gain(float(uncoupled_error), own_error), 0)
-        blocks = np.array_split(own_errors - errors, GAIN_BLOCKS)
-        gains = np.array([compute_gain(own_error - b.mean(), own_error) for b in blocks]) - baseline
+        uncoupled_errors = np.hstack(trainer.map(self._measure_uncoupled_errors, candidates))
+        baseline, own_error = min(own_errors, uncoupled_errors, key=np.mean), own_errors.mean()
+        blocks = np.array_split(baseline - errors, GAIN_BLOCKS)
+        gains = np.array([compute_gain(own_error - block.mean(), own_error) for block in blocks])
         gain = Estimate.from_groups(gains, np.ones(GAIN_BLOCKS))
         if not self.surrogate_count:
             return gain, None
@@ -111,10 +116,16 @@ def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
         lacks_controls=not can_regress and bool(count or is_recording),
     )
 
-    def is_rejected(case: Evidence) -> bool:
-        return compute_verdict(case, scan, config.constants).name == "not_emergent"
+    def judge_evidence(case: Evidence) -> str:
+        objection = find_objection(case, scan, config.constants)
+        return objection.name if objection else "emergent"
 
-    if not is_recording or not can_regress or q == fold.p or is_rejected(evidence):
+    if (
+        not is_recording
+        or not can_regress
+        or q == fold.p
+        or judge_evidence(evidence) == "not_emergent"
+    ):
         return evidence
     evolves = do_offsets_evolve(fitted[q].models[0], data, scan.alpha**2)
 
@@ -123,7 +134,9 @@ def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
         return replace(evidence, without_drift=controls.measure_without_drift(q, source))
 
     controlled = add_drift_control(keeps_offsets := data.baselines_confirmed or evolves)
-    if not keeps_offsets and is_rejected(controlled) and not is_rejected(add_drift_control(True)):
+    if keeps_offsets or judge_evidence(controlled) != "not_emergent":
+        return controlled
+    if judge_evidence(controlled := add_drift_control(True)) == "emergent":
         raise DataError(
             "The runs have different baselines, and without them the collective gain or ΔJ is too "
             "small for an emergent verdict. " + BASELINE_ADVICE

@@ -109,7 +109,10 @@ class ScaleFitter(Memoizing):
     def _is_preferred(self, new: FittedScale, old: FittedScale) -> bool:
         min_skill = self.config.scan.skill_kept * self._fit_linear(self.p).skill
         is_continuous = self.folds[0].kind == "continuous"
-        return is_preferred(new, old, self.is_collective, min_skill * is_continuous)
+        fit_total = partial(self.derive, ScaleFitter._minimize_total_error, new.models[0].q)
+        return is_preferred(
+            new, old, min_skill * is_continuous, fit_total if self.is_collective else None
+        )
 
     def _apply_factory(self, factory: ModelFactory, q: int, indices: Iterable[int]) -> FittedScale:
         """The factory's model on the folds `indices`; the linear one where it has none."""

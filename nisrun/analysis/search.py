@@ -55,8 +55,11 @@ class ScaleSearch(ScaleFitter):
     def select_scale(self, share: float) -> int:
         """The minimum scale that keeps `share` of the skill; p if there is none.
 
-        The collective and the total skill may each give one. Then it is the one with more J.
+        The collective and the total skill may each give one. Then it is the one with more J, or
+        the smaller one for a looser share than `scan.skill_kept`.
         """
+        if share < self.config.scan.skill_kept:
+            return min(self._list_minimum_scales(share), default=self.p)
         return max(self._list_minimum_scales(share), key=lambda q: self.fitted[q].j, default=self.p)
 
     def _bisect_scales(self, share: float) -> list[int]:

@@ -67,7 +67,10 @@ class StudyUnits:
         memberships[self.clusters, self.conditions] = True
         strata = np.unique(memberships, axis=0, return_inverse=True)[1]
         blocked = np.unique(self.conditions[self.is_block]).tolist()
-        sequences = tuple(self.clusters[self.conditions == each] for each in blocked)
+        blocks = (self.clusters[self.conditions == each] for each in blocked)
+        sequences = tuple(
+            each for each in blocks if len(each) >= config.constants.validation_divisor
+        )
         folds = create_folds(
             self.data,
             get_base_lag(self.data, config),

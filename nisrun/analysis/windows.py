@@ -131,7 +131,11 @@ def _test_change(
     if compute_min_p_value(block_count) * count > config.scan.alpha or len(windows) < 2:
         return row | {"p_value": np.nan}
     blocks = np.array_split(np.arange(len(run.pairs)), block_count)
-    series = np.array([score_pairs(scorers, run.pairs.select(b))["delta_j"] for b in blocks])
+    macro, micro = (  # equally long blocks have equal biases
+        np.array([evaluation.estimate_within_j(run.pairs.select(b), False)[0] for b in blocks])
+        for evaluation, _ in scorers
+    )
+    series = np.argsort(np.argsort(macro - micro)) * 1.0  # ranks, since a short block has outliers
     rng = np.random.default_rng([config.seed, RANDOM_STREAM, run.labels["trajectory"]])
     permutation_count = max(constants.change_permutations, int(2 * count / config.scan.alpha))
     index = locate_change(values)

@@ -214,14 +214,18 @@ class Evaluation(Memoizing):
             bool((noise < 10 * NOISE_FLOOR**2 * u.var(0)).any()),
         )
 
-    def estimate_within_j(self, pairs: LaggedPairs) -> Array:
-        """J within one recording or window, about its own mean and free of its length.
+    def estimate_within_j(self, pairs: LaggedPairs, is_corrected: bool = True) -> Array:
+        """J within one recording or window, about its own mean.
 
         The result is [1 + block]: J on all of `pairs`, and without each of their blocks in turn.
+
+        Args:
+            is_corrected: Whether the bias from their count is removed, which adds variance.
         """
         y, y_next = compute_macro_states(self.model, pairs)
         u, v = (each @ self.axes.matrix for each in (y_next, self.model.predict_macro(y)))
-        information = remove_length_bias(compute_information(jackknife_products(u, v)))
+        values = compute_information(jackknife_products(u, v))
+        information = remove_length_bias(values) if is_corrected else values[0]
         return information / self.dimensions + self.curvature
 
     @property

@@ -44,16 +44,23 @@ def create_phase_surrogate(data: Trajectories, rng: np.random.Generator) -> Traj
     return replace(data, frames=frames)
 
 
-def shift_windows(windows: NDArray, parts: Indices | None, rng: np.random.Generator) -> NDArray:
-    """Move each part's windows [n, frame, channel] along the n windows, by its own random offset.
-
-    Every channel keeps its values and its dynamics within a window, nonlinear ones too.
+def draw_offsets(
+    shape: tuple[int, ...], parts: Indices | None, rng: np.random.Generator
+) -> Indices:
+    """[channel], a random offset for each part of windows of `shape` (n, frame, channel).
 
     Args:
         parts: [channel], the index of each channel's part; None if each channel is one.
     """
-    offsets = draw_by_part(rng.integers(len(windows), size=(int(windows.shape[2]),)), parts)
+    return draw_by_part(rng.integers(shape[0], size=(shape[-1],)), parts)
+
+
+def shift_windows(windows: NDArray, offsets: Indices) -> NDArray:
+    """Rotate each channel of `windows` [n, ..., channel] along the n windows by its offset.
+
+    Every channel keeps its values and its dynamics within a window, nonlinear ones too.
+    """
     series = windows.T.copy()
     for channel, offset in zip(series, offsets, strict=True):
-        channel[:] = np.roll(channel, offset, axis=1)
+        channel[:] = np.roll(channel, offset, axis=-1)
     return np.ascontiguousarray(series.T)

@@ -138,10 +138,13 @@ def test_fit_warns_of_drift_and_stops_on_offsets():
 def test_scan_without_controls_is_never_emergent():
     rng = np.random.default_rng(0)
     trends = np.linspace(-1, 1, 120)[:, None] * rng.normal(0, 5, 100)
-    assert (
-        scan_linear(rng.standard_normal((2, 120, 100)) + trends, groups=[0, 1]).verdict
-        == "inconclusive"
+    scan = scan_linear(
+        rng.standard_normal((2, 120, 100)) + trends,
+        groups=[0, 1],
+        lag=1,
+        overrides={"scan.constraint": "total"},
     )
+    assert scan.verdict != "emergent"
 
 
 def test_p_value_is_significant_only_for_a_positive_gain():

@@ -25,7 +25,7 @@ from nisrun.models.lagged_moments import compute_moments
 from nisrun.models.low_rank import LowRankMap
 from nisrun.stats.canonical import compute_information
 from nisrun.stats.losses import compute_channel_errors
-from nisrun.stats.surrogates import shift_windows
+from nisrun.stats.surrogates import draw_offsets, shift_windows
 from support import create_trajectories
 
 
@@ -96,7 +96,9 @@ def test_windows_of_different_sets_share_no_frame(lag, history):
 
 def test_shifted_windows_keep_each_part_and_break_the_coupling():
     windows = np.arange(300.0)[:, None, None] + np.arange(3)[:, None] + np.zeros(4)
-    shifted = shift_windows(windows, np.array([0, 0, 2, 3]), np.random.default_rng(0))
+    shifted = shift_windows(
+        windows, draw_offsets(windows.shape, np.array([0, 0, 2, 3]), np.random.default_rng(0))
+    )
     np.testing.assert_array_equal(np.sort(shifted, axis=0), windows)
     assert (np.diff(shifted, axis=1) == 1).all()
     assert len(np.unique(shifted[0, 0])) == 3
