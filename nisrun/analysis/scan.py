@@ -72,17 +72,6 @@ def _create_verdict_row(search: ScaleSearch, evidence: Evidence, rows: list[Row]
     return row
 
 
-def _describe_failed_control(evidence: Evidence, config: AnalysisConfig) -> str:
-    """Why a ΔJ of at least `scan.min_effect` is no evidence of emergence; empty if it is."""
-    if evidence.finding.delta_j.value < config.scan.min_effect:
-        return ""
-    if objection := find_objection(evidence, config.scan, config.constants):
-        return f"At q = {evidence.q}, ΔJ is no evidence of emergence: {objection.reason}"
-    if evidence.lacks_controls:
-        return "ΔJ was not controlled for drift or uncoupled channels: the data are too short."
-    return ""
-
-
 def report_scale(
     search: ScaleSearch, q: int, scales: list[int], is_simulated: bool
 ) -> tuple[AnalysisResult, Evidence]:
@@ -97,9 +86,21 @@ def report_scale(
 
 
 def add_control_warning(result: AnalysisResult, evidence: Evidence, config: AnalysisConfig) -> None:
-    """For a result that has no verdict to say so."""
-    if warning := _describe_failed_control(evidence, config):
-        result.add_warning(warning)
+    """Say why a ΔJ of at least `scan.min_effect` is no evidence of emergence, if it is none.
+
+    That is for a result without a verdict. A control that is merely uncertain gives a note.
+    """
+    if evidence.finding.delta_j.value < config.scan.min_effect:
+        return
+    objection = find_objection(evidence, config.scan, config.constants)
+    if evidence.lacks_controls:
+        result.add_warning("The data are too short to control ΔJ for drift or uncoupled channels.")
+    elif objection and objection.name == "not_emergent":
+        result.add_warning(
+            f"At q = {evidence.q}, ΔJ is no evidence of emergence: {objection.reason}"
+        )
+    elif objection:
+        result.notes.append(f"At q = {evidence.q}, {objection.reason}")
 
 
 def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> AnalysisResult:

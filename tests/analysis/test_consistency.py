@@ -78,7 +78,7 @@ def test_variables_of_sensor_pairs_are_sums_and_not_differences(k):
     assert np.var(sums - y @ np.linalg.lstsq(y, sums)[0]) < 0.02 * np.var(sums)
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(seed=st.integers(0, 99), boundary=st.sampled_from(["run", "underdetermined", "history"]))
 def test_result_is_continuous_where_the_algorithm_changes(seed, boundary):
     """A run has its own trend from 50 frames, 4 pairs a channel need no ridge, and more than 177

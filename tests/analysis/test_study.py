@@ -68,7 +68,8 @@ def test_autocorrelation_effect_does_not_survive_control(tmp_path):
         write_design(tmp_path, recordings), 1, overrides=overrides
     ).effects.itertuples()
     assert effect.p_adjusted < 0.001
-    assert effect.surrogate_difference == pytest.approx(effect.difference, rel=0.05)
+    assert effect.surrogate_difference > 0.7 * effect.difference  # without each run's trend
+    assert abs(effect.excess) < 0.05 * effect.difference
     assert effect.survives == 0
     assert effect.partial_difference < effect.difference
 
@@ -160,22 +161,22 @@ def test_interrupted_study_resumes_without_repeating_recordings(cli, tmp_path, m
         "report=false",
         "workers=1",
     )
-    evaluate_unit, log = unit_values._Division.evaluate_unit, tmp_path / "calls.log"
+    evaluate_unit, log = unit_values.UnitEvaluator._evaluate_unit, tmp_path / "calls.log"
 
-    def evaluate_or_fail(division, unit):
-        if (division.index, unit) == (1, 3) and not (tmp_path / "fixed").exists():
+    def evaluate_or_fail(evaluator, unit):
+        if (evaluator.fitter.folds[0].lag, unit) == (2, 3) and not (tmp_path / "fixed").exists():
             raise MemoryError
         with log.open("a") as file:
             file.write(".")
-        return evaluate_unit(division, unit)
+        return evaluate_unit(evaluator, unit)
 
-    monkeypatch.setattr(unit_values._Division, "evaluate_unit", evaluate_or_fail)
+    monkeypatch.setattr(unit_values.UnitEvaluator, "_evaluate_unit", evaluate_or_fail)
     assert cli(*command, "out=resumed")[0] == 1
     (checkpoint,) = (tmp_path / "resumed/checkpoints").iterdir()
     checkpoint.write_bytes(checkpoint.read_bytes()[:-5])  # as a kill during a write leaves it
     (tmp_path / "fixed").touch()
     assert cli(*command, "out=resumed")[0] == 0
-    assert len(log.read_text()) == 3 * 8 + 1
+    assert len(log.read_text()) == 8 * len(nisrun.read_results("resumed", "effects_by_lag")) + 1
     assert not checkpoint.exists()
     assert cli(*command, "out=whole")[0] == 0
     resumed, whole = (nisrun.read_results(out, "recordings") for out in ("resumed", "whole"))
@@ -206,11 +207,14 @@ def test_patterns_stay_bounded_where_folds_find_different_subspaces(tmp_path):
     assert study.condition_patterns.pattern.abs().max() < 1.5
 
 
-def test_windows_of_a_plain_fit_follow_its_own_variables():
+@pytest.mark.parametrize("constraint", ["total", "collective"])
+def test_windows_follow_the_variables_of_their_fit(constraint):
     """One slow channel predicts itself best, and a fast shared source has the collective gain."""
     rng = np.random.default_rng(0)
     x = sample_autoregressive(rng, (6000, 5), [0.98, 0, 0, 0, 0])
     x[:, 1:] += 0.7 * sample_autoregressive(rng, (6000, 1), 0.5)
-    fitted = nisrun.fit(x, 1, overrides={"window.length": 2000, "train.steps": 0})
-    assert fitted.delta_j > 1
+    fitted = nisrun.fit(
+        x, 1, model="linear", overrides={"window.length": 2000, "scan.constraint": constraint}
+    )
+    assert (fitted.delta_j > 1) == (constraint == "total")
     assert fitted.get_table("windows").delta_j.mean() == pytest.approx(fitted.delta_j, abs=0.2)

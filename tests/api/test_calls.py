@@ -98,7 +98,7 @@ def test_the_command_and_python_agree(cli, fit, x):
 def test_save_and_load_round_trip(tmp_path_factory, model, q, binary):
     x = sample_henon(np.random.default_rng(q), 600)
     x = (x > np.quantile(x, np.linspace(0.3, 0.7, 6), axis=0).diagonal()) if binary else x
-    fit = nisrun.fit(x, q=q, model=model, overrides={"train.steps": 60}, **QUICK)
+    fit = nisrun.fit(x, q=q, model=model, overrides={"train.steps": 60, "scan.folds": 2}, **QUICK)
     path = tmp_path_factory.mktemp("model") / "model.h5"
     fit.save(path)
     loaded = nisrun.load(path)
