@@ -223,11 +223,8 @@ class ScaleFitter(Memoizing):
                 self.fitted[q] = self._select_model(q)
             else:
                 self.fitted[q] = self._fit_linear(q)
-            if self.config.q == "auto":  # the search reads these, and threads compute them faster
-                self.trainer.map(
-                    partial(Candidate.validate, is_collective=self.is_collective),
-                    self.fitted[q].candidates,
-                )
+            validate = partial(Candidate.validate, is_collective=self.is_collective)
+            self.trainer.map(validate, self.fitted[q].candidates)
             results = [c.training for c in self.fitted[q].candidates if c.training]
             for level in results[0].levels[:-1] if results else ():
                 self.fitted.setdefault(level.q, self._create_scale(results, level.q))

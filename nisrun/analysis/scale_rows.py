@@ -15,9 +15,7 @@ from nisrun.training.calibration import calibrate_rollout
 
 
 def create_validation_columns(search: ScaleSearch, q: int) -> Row:
-    """What a scan chose by. A fit at a given q has none."""
-    if search.config.q != "auto":
-        return {}
+    """The scores by which a scale is chosen."""
     row = {"j_validation": search.fitted[q].j, "skill_kept_validation": search.get_skill_kept(q)}
     if search.is_collective:
         gains = (search.fitted[k].gain for k in (q, search.reference_scale))

@@ -152,7 +152,7 @@ class Evaluation(Memoizing):
         trajectories may come from another region, and are centred on their own mean.
         """
         train, (matrix, means) = self.fold.train, self.axes
-        weight = compute_offset_weight(len(train), len(self.all_pairs))
+        weight = compute_offset_weight(len(train), len(self.all_pairs), self.fold.p)
         factor = weight**0.5 * (self.pairs.source is train.source)
         u, v = (each @ matrix for each in self.macro_states[1:])
         return (

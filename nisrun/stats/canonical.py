@@ -54,12 +54,14 @@ def compute_information(products: Array) -> Array:
     return -np.log(np.maximum(1 - squared, NOISE_FLOOR**2)).sum(-1) / 2
 
 
-def compute_offset_weight(train_count: int, held_out_count: int) -> float:
+def compute_offset_weight(train_count: int, held_out_count: int, p: int) -> float:
     """The weight of (held-out mean − training mean)² in an unbiased held-out variance.
 
-    About its own mean a slow state varies too little, and about the training mean too much.
+    About its own mean a slow state varies too little, and about the training mean too much. For
+    given variables, the weight is the training set's fraction of the pairs. Variables that were
+    fitted to p channels also follow the error of the training mean, which lowers it.
     """
-    return train_count / (train_count + held_out_count)
+    return train_count / (train_count + held_out_count + p)
 
 
 def jackknife_products(u: Array, v: Array) -> Array:

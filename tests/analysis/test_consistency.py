@@ -99,7 +99,7 @@ def test_result_is_continuous_where_the_algorithm_changes(seed, boundary):
 
 @pytest.mark.parametrize(
     ("shape", "smaller"),
-    [((1, 170, 100), np.s_[:, :165]), ((3, 600, 8), np.s_[:2]), ((1, 106, 5), np.s_[:, :102])],
+    [((1, 174, 100), np.s_[:, :165]), ((3, 600, 8), np.s_[:2]), ((1, 106, 5), np.s_[:, :102])],
     ids=["wide", "subjects", "minimum"],
 )
 def test_result_is_continuous_where_the_folds_change(shape, smaller):

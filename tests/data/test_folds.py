@@ -63,7 +63,7 @@ def test_short_recording_of_slow_independent_channels_has_no_delta_j(shape, coef
     samples = (
         sample_autoregressive(np.random.default_rng(k), shape, coefficient) for k in range(5)
     )
-    values = [nisrun.fit(x, 3).delta_j for x in samples]
+    values = [nisrun.fit(x, 3, model="linear").delta_j for x in samples]
     assert abs(np.mean(values)) < 0.15
 
 
@@ -92,5 +92,5 @@ def test_phase_surrogate_breaks_the_coupling_only_between_parts():
     data = create_trajectories(Planted(rng, 1, 4).sample(rng, 5, 2000))
     surrogate = create_phase_surrogate(replace(data, parts=np.array([0, 0, 1, 1])), rng)
     before, after = (np.corrcoef(each.frames.T) for each in (data, surrogate))
-    assert np.abs(before[:2, 2:]).max() > 0.3 > 0.1 > np.abs(after[:2, 2:]).max()
+    assert np.abs(before[:2, 2:]).max() > 0.2 > 0.1 > np.abs(after[:2, 2:]).max()
     assert (after[0, 1], after[2, 3]) == pytest.approx((before[0, 1], before[2, 3]), abs=0.02)

@@ -22,6 +22,7 @@ from user_code import Flow, create_dynamics, create_loss
 PARTS = {"model.flow": Flow, "model.dynamics": create_dynamics, "model.loss": create_loss}
 NAMED_PARTS = [f"+{key}=user_code.{value.__name__}" for key, value in PARTS.items()]
 FEW_STEPS = "train.steps=6", "train.first_stage=3", "train.hidden=8", "train.restarts=1"
+TWO_FOLDS = {"scan.folds": 2}
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial-networks.md"
 
 
@@ -32,11 +33,11 @@ def henon():
 
 @pytest.fixture(scope="module")
 def fitted(henon):
-    return nisrun.fit(henon, 2, train="quick", overrides=PARTS | {"train.steps": 250})
+    return nisrun.fit(henon, 2, train="quick", overrides=PARTS | TWO_FOLDS | {"train.steps": 250})
 
 
 def fit_quickly(x, q=2, **parts):
-    overrides = {f"model.{name}": part for name, part in parts.items()}
+    overrides = {f"model.{name}": part for name, part in parts.items()} | TWO_FOLDS
     return nisrun.fit(x, q, model="nisplus", train="quick", overrides=overrides)
 
 

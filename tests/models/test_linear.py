@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import subspace_angles
 from sklearn.linear_model import LinearRegression, Ridge
 
-from nisrun.core.constants import DEFAULT_CONSTANTS, Constants
+from nisrun.core.constants import DEFAULT_CONSTANTS
 from nisrun.models.linear import Moments, fit_linear
 from nisrun.models.radial_basis import fit_radial_basis
 from nisrun.models.regression_model import apply_module
@@ -29,11 +29,12 @@ def test_chunked_moments_equal_numpy_covariance():
 
 
 @pytest.mark.parametrize("factor", [0, 3])
-def test_step_equals_ridge_regression(factor):
+def test_step_equals_ridge_regression(factor, monkeypatch):
     x, x_next, _ = create_pairs(2000)
     moments = Moments.from_chunks([(x, x_next)])
-    constants = Constants(ridge_factors=(factor,), singular_value_thresholds=())
-    step = fit_linear(moments, moments, constants).step
+    monkeypatch.setattr("nisrun.models.linear.RIDGE_FACTORS", (factor,))
+    monkeypatch.setattr("nisrun.models.linear.SINGULAR_VALUE_THRESHOLDS", ())
+    step = fit_linear(moments, moments).step
     own = np.diag(np.diag(moments.cross_covariance) / np.diag(moments.covariance))
     candidates = [
         prior + Ridge(factor * 6 + 1e-12).fit(x, x_next - x @ prior).coef_.T
