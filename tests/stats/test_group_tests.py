@@ -18,7 +18,7 @@ def estimate_difference(values, conditions, subjects, *covariates, folds=None):
     design = np.hstack([np.eye(2)[conditions], *map(encode_covariate, covariates)])
     fit = RepeatedMeasuresFit.from_values(values, design, subjects)
     contrast = np.r_[1, -1, np.zeros(design.shape[1] - 2)]
-    return fit.estimate_contrast(contrast, (subjects if folds is None else folds)[None])
+    return fit.estimate_contrast(contrast, subjects if folds is None else folds)
 
 
 def test_complete_pairs_give_paired_t_test():

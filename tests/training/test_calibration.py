@@ -49,7 +49,7 @@ def test_refit_recovers_nonlinear_conditional_mean():
         np.abs(next(m.rollout(x)) - 0.5 * x - np.sin(3 * x)).mean() for m in (model, refitted)
     )
     assert error < 0.03 < 0.3 < linear_error
-    assert (model.name, refitted.name) == ("linear", "random_features")
+    assert (model.is_step_linear, refitted.is_step_linear) == (True, False)
 
 
 def test_refit_leaves_linear_dynamics_unchanged():
