@@ -52,13 +52,13 @@ class _Controls:
         errors, own_errors = np.hstack(trainer.map(lambda c: c.test_errors, candidates))
         uncoupled_errors = np.hstack(trainer.map(self._measure_uncoupled_errors, candidates))
         baseline, own_error = min(own_errors, uncoupled_errors, key=np.mean), own_errors.mean()
-        blocks = np.array_split(baseline - errors, GAIN_BLOCKS)
+        blocks = np.array_split(baseline - errors, min(GAIN_BLOCKS, len(errors)))
         gains = np.array([compute_gain(own_error - block.mean(), own_error) for block in blocks])
-        gain = Estimate.from_groups(gains, np.ones(GAIN_BLOCKS))
+        gain = Estimate.from_groups(gains, np.ones(len(gains)))
         if not self.surrogate_count:
             return gain, None
-        signs = np.random.default_rng(5).choice([-1, 1], (self.surrogate_count, GAIN_BLOCKS))
-        return gain, NullTest(gain.value, signs @ gains / GAIN_BLOCKS)
+        signs = np.random.default_rng(5).choice([-1, 1], (self.surrogate_count, len(gains)))
+        return gain, NullTest(gain.value, signs @ gains / len(gains))
 
     def measure_finding(
         self, macro: FittedScale, micro: FittedScale, tested: FittedScale | None

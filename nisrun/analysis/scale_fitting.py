@@ -8,6 +8,7 @@ from nisrun.analysis.candidates import Candidate, FittedScale, is_preferred
 from nisrun.analysis.linear_scales import LinearScales
 from nisrun.analysis.nonlinear import (
     ModelFactory,
+    fit_micro_kernel,
     fit_slow_features,
     fit_unfolded_network,
     list_kernel_factories,
@@ -20,6 +21,7 @@ from nisrun.data.folds import Fold
 from nisrun.measures.collective_skill import LinearPredictor
 from nisrun.measures.transitions import has_exact_states
 from nisrun.models.collective_models import create_macro_model, create_micro_model
+from nisrun.models.kernel import MAX_KERNEL_SCALE
 from nisrun.models.subspace import count_dimensions
 from nisrun.training.regression import add_history
 from nisrun.training.results import TrainingResult
@@ -157,7 +159,9 @@ class ScaleFitter(Memoizing):
             return False
         q = max(min(2, self.rank - 1), 1)
         trials = [(factory, q) for factory in list_kernel_factories(q, self.p, self.rank)]
-        trials.append((list_kernel_factories(self.p, self.p, self.rank)[:3][-1], self.p))
+        trials.append(
+            (partial(fit_micro_kernel, input_count=min(MAX_KERNEL_SCALE, self.rank)), self.p)
+        )
         return bool(self._screen_factories(trials))
 
     def _select_kernel_model(self, q: int) -> tuple[ModelFactory | None, FittedScale]:

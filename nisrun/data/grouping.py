@@ -19,7 +19,8 @@ class Grouping:
     Subjects are sorted by their length and their mean squared step, and dealt to the folds in
     turn, so that every set has all kinds. A fold's blocks of time are consecutive instead, and its
     validation blocks separate them from the training blocks: a direction that is slow by chance in
-    training is also slow right beside it, which would inflate ΔJ.
+    training is also slow right beside it, which would inflate ΔJ. With more channels than pairs
+    that chance grows, and so does the gap, up to twice its length.
 
     Attributes:
         frame_groups: [frame], the index of each frame's subject or block.
@@ -49,6 +50,7 @@ class Grouping:
             divisor: One in this many of the groups outside the test set is for validation.
         """
         subjects = self._sort_subjects(pairs)
+        gap_factor = np.clip(pairs.source.frames.shape[1] / len(pairs), 1, 2)
         for fold in range(fold_count):
             roles = np.full(self.frame_groups.max() + 1, TRAIN)
             roles[subjects[fold::fold_count]] = TEST if fold_count > 1 else TRAIN
@@ -61,7 +63,7 @@ class Grouping:
                 tested = indices[indices * min(fold_count, len(blocks)) // len(blocks) == fold]
                 if 0 < len(tested) < len(blocks):
                     nearest = blocks[np.argsort(np.abs(indices - tested.mean()), kind="stable")]
-                    count = ceil((len(blocks) - len(tested)) / divisor)
+                    count = ceil(gap_factor * (len(blocks) - len(tested)) / divisor)
                     roles[nearest[: len(tested) + count]] = VALIDATION
                     roles[blocks[tested]] = TEST
             frame_roles = roles[self.frame_groups]

@@ -61,7 +61,7 @@ def compute_offset_weight(train_count: int, held_out_count: int, p: int) -> floa
     given variables, the weight is the training set's fraction of the pairs. Variables that were
     fitted to p channels also follow the error of the training mean, which lowers it.
     """
-    return train_count / (train_count + held_out_count + p)
+    return train_count / (train_count + held_out_count + p * max(p / train_count, 1))
 
 
 def jackknife_products(u: Array, v: Array) -> Array:

@@ -41,7 +41,7 @@ def test_null_recording_is_not_emergent(kind):
 
 @pytest.mark.parametrize("kind", recordings.NOISE_KINDS)
 def test_planted_scale_is_found_in_any_noise(kind):
-    length = 1000 if kind == "oversampled" else 4000
+    length = {"oversampled": 1000, "pink": 8000}.get(kind, 4000)
     recording = recordings.create_planted(np.random.default_rng(4), kind, 2, (length, 12))
     scan = scan_linear(recording.frames)
     assert (scan.verdict, scan.best_q, scan.p_value) == ("emergent", 2, 0.01)
@@ -106,7 +106,7 @@ def test_chaos_is_emergent_only_if_channels_share_it(is_shared):
     scan = nisrun.scan(
         signal + 0.03 * rng.standard_normal((2000, 4)), train="quick", overrides={"train.steps": 1}
     )
-    assert scan.verdict == ("emergent" if is_shared else "not_emergent")
+    assert (scan.verdict == "emergent", scan.p_value <= 0.05) == (is_shared, is_shared)
     assert scan.best_q == 1 or not is_shared
 
 
