@@ -125,15 +125,14 @@ def run_route_case(rng: np.random.Generator, index: int, directory: Path | None)
     if data.parts is None:  # which arrays cannot state
         values.append(_pool_study(data, **keys))
     runs = _split_trajectories(data)
-    encoder, scale = nn.Linear(len(data.channels), 2, bias=False), data.frames.std(0)
-    weights = np.linalg.svd((data.frames - data.frames.mean(0)) / scale, False).Vh[:2]
+    encoder = nn.Linear(len(data.channels), 2, bias=False).requires_grad_(False)
+    nn.init.eye_(encoder.weight)  # two channels, since an encoder reads each fold's standard units
     options = {
         "groups": data.subjects,
         "overrides": {"sim.standardize": False, "sim.outliers": True},
     }
-    encoder.weight = nn.Parameter(tensor(weights, dtype=encoder.weight.dtype), False)
     supplied = [
-        nisrun.score_macro(runs, lambda x: x / scale @ weights.T, **options).delta_j,
+        nisrun.score_macro(runs, lambda x: x[:, :2], **options).delta_j,
         nisrun.fit(runs, 2, model=encoder, **options).delta_j,
     ]
     baseline = nisrun.fit(

@@ -96,7 +96,10 @@ def test_named_network_on_little_data_is_trained_and_does_not_overfit(shape, tol
     [
         (lambda rng, frames: sample_autoregressive(rng, (frames, 4), 0.8), {"linear"}),
         (sample_henon, {"kernel", "nisplus"}),
-        (lambda rng, frames: sample_curved_surface(rng, frames)[:, :5], {"kernel", "mlp", "nisplus"}),
+        (
+            lambda rng, frames: sample_curved_surface(rng, frames)[:, :5],
+            {"kernel", "mlp", "nisplus"},
+        ),
     ],
     ids=["linear", "chaotic", "curved"],
 )
