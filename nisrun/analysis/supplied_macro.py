@@ -120,7 +120,7 @@ def run(data: AnalysisData, y: Array, config: AnalysisConfig, trainer: Trainer) 
     def score_candidate(micro: Candidate) -> tuple[Information, FoldScores]:
         fold = _replace_source(micro.fold, macro_source)
         model = fit_regression_model(nn.Identity(), fold, SUPPLIED)
-        return _score_fold(Evaluation(model, fold, fold.test), micro.test, config)
+        return _score_fold(Evaluation(model, fold, fold.test, None, fitter.p), micro.test, config)
 
     micro = fitter.fitted[fitter.p]
     informations, scores = zip(*trainer.map(score_candidate, micro.candidates), strict=True)

@@ -76,12 +76,14 @@ class Evaluation(Memoizing):
     Attributes:
         all_pairs: The held-out pairs: the fold's test or validation set.
         reference: An evaluation of the same model and fold, whose axes this one shares.
+        channel_count: The p that the variables were derived from, if the fold holds only them.
     """
 
     model: MacroModel
     fold: Fold
     all_pairs: LaggedPairs
     reference: "Evaluation | None" = None
+    channel_count: int | None = None
 
     @cached_property
     def pairs(self) -> LaggedPairs:
@@ -152,7 +154,9 @@ class Evaluation(Memoizing):
         trajectories may come from another region, and are centred on their own mean.
         """
         train, (matrix, means) = self.fold.train, self.axes
-        weight = compute_offset_weight(len(train), len(self.all_pairs), self.fold.p)
+        weight = compute_offset_weight(
+            len(train), len(self.all_pairs), self.channel_count or self.fold.p
+        )
         factor = weight**0.5 * (self.pairs.source is train.source)
         u, v = (each @ matrix for each in self.macro_states[1:])
         return (
