@@ -164,8 +164,6 @@ def run_coupling_case(rng: np.random.Generator, index: int) -> dict:
 
 def _scan_windows(frames: NDArray, seed: int) -> pd.Series:
     scan = nisrun.scan(frames, seed=seed, overrides={"window.length": 200})
-    if scan.best_q == frames.shape[1]:
-        return pd.Series({"changed": False, "frame": np.nan, "p_value": np.nan})
     return scan.get_table("changes").iloc[0]
 
 

@@ -9,12 +9,10 @@ from nisrun.analysis.diagnostics import do_offsets_evolve
 from nisrun.analysis.drift import remove_drift
 from nisrun.analysis.search import ScaleSearch
 from nisrun.analysis.verdict import Evidence, Finding, NullTest, find_objection
-from nisrun.core.errors import DataError
 from nisrun.core.types import Array
 from nisrun.data.trajectories import Trajectories
 from nisrun.measures.collective_skill import OwnPast, get_windows
 from nisrun.models.collective import compute_gain
-from nisrun.preprocessing.baselines import BASELINE_ADVICE
 from nisrun.stats.effective_information import estimate_delta_j
 from nisrun.stats.intervals import Estimate
 from nisrun.stats.surrogates import draw_offsets, shift_windows
@@ -88,8 +86,8 @@ def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
     """The evidence for emergence at the fitted scale q.
 
     A simulator has no null test unless `scan.surrogates` asks for one, and one with its own test
-    trajectories has no drift. If the finding rests on offsets between runs, and neither the user
-    nor the runs' dynamics say that those are the state, it raises DataError.
+    trajectories has no drift. The offsets between runs are removed with it, unless the user or
+    the runs' dynamics say that those are the state.
     """
     config, fold, fitted = search.config, search.folds[0], search.fitted
     scan, data, count = config.scan, fold.train.source, config.scan.surrogates
@@ -100,8 +98,7 @@ def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
     can_regress = not fold.lattice and not any(each.is_wide for each in search.folds)
     tested = None
     if can_regress and (count or search.is_collective):
-        coarse = [scale for k, scale in fitted.items() if k < fold.p] or [fitted[q]]
-        tested = fitted[q] if q < fold.p else max(coarse, key=lambda scale: scale.gain)
+        tested = fitted[search.select_tested_scale(q)]
     evidence = Evidence(
         q,
         fold.p,
@@ -136,9 +133,7 @@ def run_controls(search: ScaleSearch, q: int, is_simulated: bool) -> Evidence:
     controlled = add_drift_control(keeps_offsets := data.baselines_confirmed or evolves)
     if keeps_offsets or judge_evidence(controlled) != "not_emergent":
         return controlled
-    if judge_evidence(controlled := add_drift_control(True)) == "emergent":
-        raise DataError(
-            "The runs have different baselines, and without them the collective gain or ΔJ is too "
-            "small for an emergent verdict. " + BASELINE_ADVICE
-        )
-    return controlled
+    with_offsets = add_drift_control(True)
+    if judge_evidence(with_offsets) == "emergent":
+        return replace(controlled, rests_on_offsets=True)
+    return with_offsets

@@ -14,8 +14,10 @@ from nisrun.analysis.temporal_scale import LagProfile, plan_search
 from nisrun.analysis.verdict import Evidence, compute_verdict, find_objection
 from nisrun.analysis.windows import add_windows
 from nisrun.core.config import AnalysisConfig
+from nisrun.core.errors import DataError
 from nisrun.core.types import Row
 from nisrun.data.folds import is_split_by_subject
+from nisrun.preprocessing.baselines import BASELINE_ADVICE
 from nisrun.training.trainer import Trainer
 
 
@@ -116,6 +118,11 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
         search.fit_scales([q := resolve_scale(config, search.p), search.p])
         scales = sorted(search.fitted.keys() - {search.p})
     result, evidence = report_scale(search, q, scales, data.is_simulated)
+    if evidence.rests_on_offsets:  # a study's values are within recordings, so it only warns
+        raise DataError(
+            "The runs have different baselines, and without them the collective gain or ΔJ is too "
+            "small for an emergent verdict. " + BASELINE_ADVICE
+        )
     if config.q == "auto":
         macro, micro = (search.fitted[k].test_information for k in (q, search.p))
         result.tables["verdict"] = [_create_verdict_row(search, evidence, result.rows)]
@@ -127,5 +134,8 @@ def run(data: AnalysisData, config: AnalysisConfig, trainer: Trainer) -> Analysi
         add_control_warning(result, evidence, config)
     if config.window.length:
         is_held_out = bool(data.test) or is_split_by_subject(data.trajectories)
+        if search.is_collective and (tested := search.select_tested_scale(q)) != q:
+            result.notes.append(f"Windows are at q = {tested}, the scale with the most gain.")
+            q = tested  # coupling in a part of the time may not show in the whole
         add_windows(result, search, q, is_held_out, None)
     return result

@@ -19,6 +19,11 @@ class ScaleSearch(ScaleFitter):
         """The scale with the most gain. Any macro model is also a regularised micro model."""
         return max(self.fitted, key=lambda q: self.fitted[q].gain)
 
+    def select_tested_scale(self, q: int) -> int:
+        """q, or in place of p the fitted scale below it with the most collective gain, if any."""
+        coarse = (scale for scale in self.fitted if scale < self.p)
+        return q if q < self.p else max(coarse, key=lambda k: self.fitted[k].gain, default=q)
+
     @property
     def is_predictable(self) -> bool:
         return max(s.skill for s in self.fitted.values()) >= self.config.constants.min_skill

@@ -44,6 +44,7 @@ class Evidence:
         keeps_collective_skill: False if the scale qualified by its total skill.
         lacks_controls: Whether the null test or the control for drift could not run.
         without_drift: The finding without each run's slow trend, where that was measured.
+        rests_on_offsets: Whether that finding fails only because the runs' offsets are gone too.
     """
 
     q: int
@@ -57,6 +58,7 @@ class Evidence:
     keeps_collective_skill: bool = True
     lacks_controls: bool = False
     without_drift: Finding | None = None
+    rests_on_offsets: bool = False
 
 
 class Verdict(NamedTuple):

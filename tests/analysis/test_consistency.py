@@ -172,9 +172,13 @@ def test_short_filtered_recording_keeps_lag_one():
 
 def test_drift_in_one_condition_is_no_surviving_effect(tmp_path):
     rng = np.random.default_rng(0)
-    decaying = recordings.create_drift(rng, "decay", (10, 300, 6), varies=False)
+    decaying = sample_autoregressive(rng, (10, 300, 6), 0.5)
+    decaying += 5 * np.exp(-np.arange(300)[:, None] / 80)
     conditions = {"steady": sample_autoregressive(rng, decaying.shape, 0.5), "decaying": decaying}
-    study = run_linear_study(tmp_path, conditions)
+    rows = (
+        (x, {"subject": k, "condition": c}) for c in conditions for k, x in enumerate(conditions[c])
+    )
+    study = nisrun.run_study(write_design(tmp_path, rows), model="linear")
     assert "ΔJ is higher in decaying than in steady" in study.reason
     assert study.effects.survives[0] == 0
 
@@ -206,3 +210,12 @@ def test_change_is_found_or_left_open_in_a_short_run(length, is_tested):
     x = np.vstack([sample_equal_spectra(rng, length // 2, 12, c, 0.8) for c in (0, 1)])
     changed = nisrun.fit(x, 1, overrides={"window.length": 60}).get_table("changes").changed
     assert changed[0] if is_tested else changed.isna()[0]
+
+
+def test_scan_without_a_scale_still_finds_a_switch():
+    rng = np.random.default_rng([2404, 5, 1])
+    x = np.vstack([sample_equal_spectra(rng, n, 12, c) for n, c in ((2400, 0), (600, 0.8))])
+    scan = scan_linear(x, overrides={"window.length": 200})
+    (change,) = scan.get_table("changes").itertuples()
+    assert (scan.best_q, change.q, change.changed) == (12, 1, True)
+    assert abs(change.frame - 2400) <= 200
