@@ -105,6 +105,29 @@ class UnitEvaluator:
         return int(counts[counts >= share * np.median(counts)].min())
 
     @cached_property
+    def _within_pairs(self) -> float:
+        """The median pair count of the condition with the shortest recordings."""
+        counts = np.array([len(pairs) for _, pairs in self.unit_pairs.values()])
+        conditions = self.units.conditions[list(self.unit_pairs)]
+        return float(min(np.median(counts[conditions == k]) for k in np.unique(conditions)))
+
+    def _score_within(self, index: int, pairs: LaggedPairs) -> Row:
+        """The mean scores and autocorrelation over parts of about `_within_pairs` pairs.
+
+        A mode that is slow beside a recording leaves a bias, which is then equal in all conditions.
+        """
+        parts = np.array_split(
+            np.arange(len(pairs)), max(round(len(pairs) / self._within_pairs), 1)
+        )
+        scorers = create_scorers(self.fitter, self.q, index)
+        rows = [
+            score_pairs(scorers, own) | {"autocorrelation": compute_autocorrelation(own)}
+            for own in map(pairs.select, parts)
+        ]
+        error = np.linalg.norm([row["standard_error"] for row in rows]) / len(rows)
+        return _average_rows(rows) | {"standard_error": float(error)}
+
+    @cached_property
     def _compared_measures(self) -> list[Measure]:
         names = self.fitter.config.measures.compare if self.compares else ()
         measures = select_measures("optional", names)
@@ -130,7 +153,7 @@ class UnitEvaluator:
     def _evaluate_pairs(self, index: int, pairs: LaggedPairs) -> tuple[Row, Row, list[str]]:
         counted, compared, notes = self._evaluate_segments(index, pairs)
         return (
-            score_pairs(create_scorers(self.fitter, self.q, index), pairs) | counted,
+            self._score_within(index, pairs) | counted,
             compared,
             notes,
         )
@@ -144,7 +167,7 @@ class UnitEvaluator:
         index, pairs = self.unit_pairs[unit]
         scores, compared, notes = self._evaluate_pairs(index, pairs)
         values = scores | compared
-        values |= {"pairs": len(pairs), "autocorrelation": compute_autocorrelation(pairs)}
+        values |= {"pairs": len(pairs)}
         if self.drift_free:
             rng = np.random.default_rng([self.fitter.config.seed, RANDOM_STREAM, unit])
             fold, drift_free = self.fitter.folds[index], replace(pairs, source=self.drift_free)

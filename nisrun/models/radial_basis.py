@@ -1,7 +1,6 @@
 """A linear map plus Gaussian units, whose weights have a closed form."""
 
 import math
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -72,13 +71,16 @@ class RadialBasisNetwork(nn.Module):
 
 def select_centers(points: Array, count: int) -> tuple[Array, float]:
     """Up to `count` k-means centres of points [n, d], and the mean distance between neighbours."""
-    from scipy.cluster.vq import kmeans2  # scipy is slow to import
+    from scipy.cluster.vq import vq  # scipy is slow to import
     from scipy.spatial.distance import pdist, squareform
 
     count = max(min(count, len(points) // SAMPLES_PER_CENTER), 2)
     sample = points[:: 1 + len(points) // (SAMPLES_PER_CENTER * count)]
-    with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its centre
-        centers = kmeans2(sample, count, 4, minit="points", rng=np.random.default_rng(0))[0]
+    centers = sample[np.random.default_rng(0).choice(len(sample), count, replace=False)]
+    for _ in range(4):  # kmeans2 warns of empty clusters, which threads cannot safely silence
+        members = vq(sample, centers)[0][:, None] == np.arange(count)
+        sizes = members.sum(0)[:, None]
+        centers = np.where(sizes, members.T @ sample / sizes.clip(1), centers)
     distances = squareform(pdist(centers))
     # Centres of one discrete value differ only by rounding.
     nearest = np.where(distances > 1e-9, distances, np.inf).min(1)

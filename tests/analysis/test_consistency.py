@@ -183,10 +183,11 @@ def test_drift_in_one_condition_is_no_surviving_effect(tmp_path):
     assert study.effects.survives[0] == 0
 
 
-def test_partial_effect_ignores_unequal_lengths(tmp_path):
+@pytest.mark.parametrize("delta_j", [0.5, 0.9])
+def test_effects_ignore_unequal_lengths(tmp_path, delta_j):
     rng = np.random.default_rng(0)
     system = SharedSources.from_random(rng, 1, 6)
-    conditions = {str(n): [system.sample(rng, n, 0.5) for _ in range(40)] for n in (100, 800)}
+    conditions = {str(n): [system.sample(rng, n, delta_j) for _ in range(40)] for n in (100, 800)}
     effect = run_linear_study(tmp_path, conditions, q=1).effects.iloc[0]
     assert min(effect.p_value, effect.partial_p_adjusted) > 0.05
 
