@@ -91,7 +91,7 @@ def _read_case(
     return name, Request.from_arguments("auto", "auto", "default", options, {}).read_data(x, None)
 
 
-def _analyze(data: Trajectories, q: int | str = "auto", **keys: object) -> dict:
+def _analyze_data(data: Trajectories, q: int | str = "auto", **keys: object) -> dict:
     """The reported row, with the verdict of a scan."""
     result = Request.from_arguments(q, "auto", "default", None, keys).run(AnalysisData(data))
     return result.tables.get("verdict", [{}])[0] | result.rows[0]
@@ -118,10 +118,10 @@ def _pool_study(data: Trajectories, **keys: object) -> float:
 def run_route_case(rng: np.random.Generator, index: int, directory: Path | None) -> dict:
     """Routes at the scan's scale, or at q = 3 where it chose none."""
     name, data = _read_case(rng, index, directory)
-    scan = _analyze(data)
+    scan = _analyze_data(data)
     keys = {name: scan[name] for name in ("q", "lag", "history")}
     keys["q"] = 3 if scan["q"] == scan["p"] else scan["q"]
-    values = [scan["delta_j"]] * (keys["q"] == scan["q"]) + [_analyze(data, **keys)["delta_j"]]
+    values = [scan["delta_j"]] * (keys["q"] == scan["q"]) + [_analyze_data(data, **keys)["delta_j"]]
     if data.parts is None:  # which arrays cannot state
         values.append(_pool_study(data, **keys))
     runs = _split_trajectories(data)
@@ -139,7 +139,7 @@ def run_route_case(rng: np.random.Generator, index: int, directory: Path | None)
         runs, keys.pop("q"), model=partial(_create_principal_encoder, data), **keys, **options
     )
     gains = (
-        _analyze(data, baseline.q, **keys).get("collective_gain"),
+        _analyze_data(data, baseline.q, **keys).get("collective_gain"),
         baseline.summary.get("collective_gain"),
     )
     return {"set": name, "routes": np.round(values, 3), "supplied": np.round(supplied, 3)} | {
@@ -187,8 +187,8 @@ def _iterate_variants(
 
 def run_perturbation_case(rng: np.random.Generator, index: int, directory: Path | None) -> dict:
     name, data = _read_case(rng, index, directory)
-    first = _analyze(data)
-    others = [_analyze(variant, seed=seed) for variant, seed in _iterate_variants(data, rng)]
+    first = _analyze_data(data)
+    others = [_analyze_data(variant, seed=seed) for variant, seed in _iterate_variants(data, rng)]
     rows = [first, *others]
     return {
         "set": name,

@@ -58,7 +58,7 @@ class Candidate:
     def predictor(self) -> Predictor:
         return self.linear_predictor or ModelPredictor.from_model(self.fold, self.model)
 
-    def validate(self, is_collective: bool) -> None:
+    def measure_validation(self, is_collective: bool) -> None:
         """Compute the validation scores that a search reads."""
         self.validation.measure_scores(has_terms=False)
         _ = is_collective and self.validation_errors

@@ -47,7 +47,7 @@ class LinearScales(Memoizing):
     """A scale depends on the folds and on q alone, whatever else was fitted.
 
     Each fit is one round of alternating least squares from the largest power of two below its q,
-    which is enough to compare lags. `refine` gives the converged fits.
+    which is enough to compare lags. `create_refined_scales` gives the converged fits.
     """
 
     def __init__(self, folds: list[Fold], config: AnalysisConfig, trainer: Trainer) -> None:
@@ -56,7 +56,7 @@ class LinearScales(Memoizing):
         self.rank, self._is_refined = min(trainer.map(lambda p: p.rank, self.problems)), False
         self._fits = {0: trainer.map(lambda problem: problem.own_fit, self.problems)}
 
-    def refine(self) -> "LinearScales":
+    def create_refined_scales(self) -> "LinearScales":
         """The same scales, of which `fit_scale` and `micro` iterate until they converge."""
         refined = object.__new__(LinearScales)
         shared = "folds", "config", "trainer", "problems", "rank", "_fits"

@@ -62,7 +62,9 @@ class ScaleFitter(Memoizing):
 
     @cached_property
     def linear_scales(self) -> LinearScales:
-        return (self._linear_scales or LinearScales(self.folds, self.config, self.trainer)).refine()
+        return (
+            self._linear_scales or LinearScales(self.folds, self.config, self.trainer)
+        ).create_refined_scales()
 
     @cached_property
     def rank(self) -> int:
@@ -186,7 +188,8 @@ class ScaleFitter(Memoizing):
             self._select_kernel_model(q) if self._has_kernels else (None, self._fit_linear(q))
         )
         tasks = create_tasks(q, self.folds, self.config)
-        if self._has_kernels and not factory and not self.config.measures.follows_training:
+        is_watched = tasks[0].callback and tasks[0].callback.has_optional_measures
+        if self._has_kernels and not factory and not is_watched:
             return best
 
         def train_networks(indices: range) -> list[Candidate]:
@@ -227,8 +230,6 @@ class ScaleFitter(Memoizing):
                 self.fitted[q] = self._select_model(q)
             else:
                 self.fitted[q] = self._fit_linear(q)
-            validate = partial(Candidate.validate, is_collective=self.is_collective)
-            self.trainer.map(validate, self.fitted[q].candidates)
             results = [c.training for c in self.fitted[q].candidates if c.training]
             for level in results[0].levels[:-1] if results else ():
                 self.fitted.setdefault(level.q, self._create_scale(results, level.q))

@@ -1,5 +1,7 @@
 """The search for the minimum scale that keeps the skill, on validation data."""
 
+from collections.abc import Iterable
+
 from nisrun.analysis.scale_fitting import ScaleFitter
 from nisrun.stats.losses import compute_skill_kept
 
@@ -9,6 +11,13 @@ SCALE_RESOLUTION = 32  # a scale q is resolved to q / this
 
 class ScaleSearch(ScaleFitter):
     """Compares the fitted scales with the micro model."""
+
+    def fit_scales(self, scales: Iterable[int]) -> None:
+        """Also compute their validation scores, on the trainer's threads."""
+        pending = [q for q in scales if q not in self.fitted]
+        super().fit_scales(pending)
+        candidates = [candidate for q in set(pending) for candidate in self.fitted[q].candidates]
+        self.trainer.map(lambda each: each.measure_validation(self.is_collective), candidates)
 
     @property
     def constraint(self) -> str:

@@ -111,19 +111,18 @@ class UnitEvaluator:
         conditions = self.units.conditions[list(self.unit_pairs)]
         return float(min(np.median(counts[conditions == k]) for k in np.unique(conditions)))
 
-    def _score_within(self, index: int, pairs: LaggedPairs) -> Row:
-        """The mean scores and autocorrelation over parts of about `_within_pairs` pairs.
+    def _split_pairs(self, pairs: LaggedPairs) -> list[LaggedPairs]:
+        """Consecutive parts of about `_within_pairs` pairs.
 
         A mode that is slow beside a recording leaves a bias, which is then equal in all conditions.
         """
-        parts = np.array_split(
-            np.arange(len(pairs)), max(round(len(pairs) / self._within_pairs), 1)
-        )
+        count = max(round(len(pairs) / self._within_pairs), 1)
+        return [pairs.select(part) for part in np.array_split(np.arange(len(pairs)), count)]
+
+    def _score_within(self, index: int, pairs: LaggedPairs) -> Row:
+        """The mean of `score_pairs` over the parts of `pairs`."""
         scorers = create_scorers(self.fitter, self.q, index)
-        rows = [
-            score_pairs(scorers, own) | {"autocorrelation": compute_autocorrelation(own)}
-            for own in map(pairs.select, parts)
-        ]
+        rows = [score_pairs(scorers, part) for part in self._split_pairs(pairs)]
         error = np.linalg.norm([row["standard_error"] for row in rows]) / len(rows)
         return _average_rows(rows) | {"standard_error": float(error)}
 
@@ -166,8 +165,9 @@ class UnitEvaluator:
         """`values` by column, the names of the compared `measures` among them, and `notes`."""
         index, pairs = self.unit_pairs[unit]
         scores, compared, notes = self._evaluate_pairs(index, pairs)
-        values = scores | compared
-        values |= {"pairs": len(pairs)}
+        autocorrelation = np.mean(list(map(compute_autocorrelation, self._split_pairs(pairs))))
+        values = scores | {"autocorrelation": float(autocorrelation)} | compared
+        values["pairs"] = len(pairs)
         if self.drift_free:
             rng = np.random.default_rng([self.fitter.config.seed, RANDOM_STREAM, unit])
             fold, drift_free = self.fitter.folds[index], replace(pairs, source=self.drift_free)

@@ -181,11 +181,6 @@ class MeasureConfig(StrictModel):
     equations: bool = False
     equation_constants: EquationConstants = DEFAULT_EQUATION_CONSTANTS
 
-    @property
-    def follows_training(self) -> bool:
-        """Whether any measure is taken after each round of training."""
-        return self.curves or self.information or self.rollouts
-
 
 class StudyConfig(StrictModel):
     """The `study` keys."""

@@ -201,7 +201,7 @@ def create_folds(
     check_size(data)
     grouping = grouping or _group_frames(data, fold_count)
     groups = grouping.frame_groups
-    pairs = create_pairs(data, get_frame_subjects(data), lag).regroup(groups)
+    pairs = create_pairs(data, get_frame_subjects(data), lag).assign_groups(groups)
     if len(pairs) < 6 * MIN_SET_PAIRS:
         raise _describe_shortage(data, pairs)
     kind = detect_state_kind(data) if test is None else detect_state_kind(data, test)
@@ -212,7 +212,7 @@ def create_folds(
     ):
         labelled = create_pairs(data, roles, lag)
         train, validation, held_out = (
-            labelled.select(labelled.group_ids == role).regroup(groups)
+            labelled.select(labelled.group_ids == role).assign_groups(groups)
             for role in (TRAIN, VALIDATION, TEST)
         )
         held_out = create_pairs(test, get_frame_subjects(test), lag) if test else held_out

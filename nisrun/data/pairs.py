@@ -65,7 +65,7 @@ class LaggedPairs(Memoizing):
         pairs = replace(self, lag=self.lag * factor, steps_before=before, steps_after=after)
         return pairs.select((after > 0) & (before >= history - 1))
 
-    def regroup(self, frame_groups: Indices) -> "LaggedPairs":
+    def assign_groups(self, frame_groups: Indices) -> "LaggedPairs":
         """The same pairs, each in the group that `frame_groups` [frame] gives its first frame."""
         return replace(self, group_ids=frame_groups[self.rows])
 

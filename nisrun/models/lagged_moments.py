@@ -1,6 +1,6 @@
 """The second moments of consecutive frames, in each fold's training and validation sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import batched
 
 import numpy as np
@@ -72,16 +72,14 @@ def _sum_windows(folds: list[Fold], map_function: MapFunction) -> tuple[Indices,
     counts = np.array([np.bincount(pairs.rows, minlength=len(frames))[rows] for pairs in sets])
     keys = np.random.default_rng(0).integers(2**40, size=len(sets)) @ counts
     order = np.argsort(keys, kind="stable")
-    chunk_size, offsets = (
-        1 + 4 * CHUNK_VALUES // width,
-        first.lag * (1 - np.arange(width // first.p)),
-    )
+    chunk_size = 1 + 4 * CHUNK_VALUES // width
+    window_rows = replace(first.train, rows=rows).get_window_rows(first.history)
     starts = np.union1d(
         np.flatnonzero(np.diff(keys[order])) + 1, np.arange(chunk_size, len(rows), chunk_size)
     )
 
     def multiply_windows(indices: Indices) -> tuple[Array, Array]:
-        windows = first.normalization.apply(frames[rows[indices, None] + offsets])
+        windows = first.normalization.apply(frames[window_rows[indices]])
         windows = windows.reshape(len(indices), width)
         return windows.sum(0), windows.T @ windows
 
